@@ -1,0 +1,1 @@
+"""Constrained generation for Triton Inference Server, on vLLM."""

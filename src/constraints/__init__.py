@@ -1,0 +1,1 @@
+"""Schemas, regexes, choices and grammars: validate, compile, match, check an output."""

@@ -1,0 +1,43 @@
+"""A constraint as the user stated it, and the plan that enforces it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["json", "regex", "choice", "gbnf", "lark", "structural_tag"]
+GrammarFormat = Literal["lark", "gbnf", "structural_tag"]
+
+
+@dataclass(frozen=True)
+class JsonStyle:
+    """How JSON is written. With no option set: `{"a": 1, "b": 2}`."""
+
+    whitespace_pattern: str | None = None
+    # True is compact JSON. False is what clients send for "unset", so it changes nothing.
+    disable_any_whitespace: bool = False
+    disable_additional_properties: bool = False
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """One constraint, whatever its spelling. Equal constraints compile to the same plan."""
+
+    kind: Kind
+    # JSON text for a schema, a list of choices or a structural tag. Not yet parsed or trusted.
+    source: str
+    style: JsonStyle = JsonStyle()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a grammar engine is given. Lark goes to llguidance, the rest to xgrammar."""
+
+    format: GrammarFormat
+    grammar: str
+    # Rules that a grammar cannot hold, in the form that `Guard.start` reads.
+    guard: str | None = None
+    # Only the final check enforces some keyword, so no text may leave before it has passed.
+    withhold: bool = False
+    # Object keys in the order that the grammar writes them: a hint for drafting the next one.
+    keys: tuple[str, ...] = ()
+    # For `stencil check`: what was narrowed or left to the final check, and where.
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,70 @@
+"""A tokenizer, in the forms that the grammar engines need."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from llguidance import LLTokenizer, TokenizerWrapper
+
+
+@dataclass(frozen=True)
+class TokenTable:
+    """A vocabulary without its merge rules: enough to compile and match, and it pickles."""
+
+    tokens: Sequence[bytes]
+    special_token_ids: Sequence[int]
+    eos_token_id: int
+    bos_token_id: None = None
+
+    @cached_property
+    def _ids(self) -> dict[bytes, int]:
+        special = set(self.special_token_ids)
+        return {text: token for token, text in enumerate(self.tokens) if token not in special}
+
+    def __call__(self, text: bytes) -> list[int]:
+        """Spell `text` a byte at a time."""
+        return [self._ids[bytes([byte])] for byte in text if bytes([byte]) in self._ids]
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: LLTokenizer) -> None:
+        self.llguidance = tokenizer
+        self.size = tokenizer.vocab_size
+        self.eos = tokenizer.eos_token
+        self.tokens = [tokenizer.decode_bytes([token]) for token in range(self.size)]
+
+    @classmethod
+    def from_table(cls, table: TokenTable) -> "Vocabulary":
+        return cls(LLTokenizer(TokenizerWrapper(table)))
+
+    @classmethod
+    def of_bytes(cls) -> "Vocabulary":
+        """One token for each byte, then EOS: for work that needs no model."""
+        tokens = [bytes([byte]) for byte in range(256)]
+        return cls.from_table(TokenTable([*tokens, b"<|eos|>"], [256], 256))
+
+    def table(self) -> TokenTable:
+        special = [token for token in range(self.size) if self.llguidance.is_special_token(token)]
+        return TokenTable(self.tokens, special, self.eos)
+
+    def text(self, tokens: Sequence[int]) -> bytes:
+        return b"".join([self.tokens[token] for token in tokens])
+
+    def starting_with(self, prefix: bytes) -> Iterator[int]:
+        order = self._alphabetical
+        for place in range(bisect_left(order, prefix, key=self.tokens.__getitem__), self.size):
+            if not self.tokens[order[place]].startswith(prefix):
+                return
+            yield order[place]
+
+    @cached_property
+    def _alphabetical(self) -> list[int]:
+        return sorted(range(self.size), key=self.tokens.__getitem__)
+
+    @cached_property
+    def xgrammar(self) -> Any:
+        import xgrammar  # It imports torch, which takes seconds.
+
+        return xgrammar.TokenizerInfo(self.tokens, stop_token_ids=[self.eos])

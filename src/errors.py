@@ -1,0 +1,35 @@
+"""What a client can be told. A message never holds a traceback or a server path."""
+
+from typing import ClassVar
+
+
+class StencilError(Exception):
+    code: ClassVar[str] = "INTERNAL"
+
+    def for_client(self) -> str:
+        # Triton's streams and /generate lose the code, so the message carries it.
+        return f"{self.code}: {self}"
+
+
+class InvalidRequest(StencilError):
+    """The request is at fault. The message names the field, the place and the remedy."""
+
+    code = "INVALID_ARG"
+
+
+class Violation(InvalidRequest):
+    """A generated text does not satisfy its constraint."""
+
+
+class Unavailable(StencilError):
+    """The server cannot take the request now; the same request may work later."""
+
+    code = "UNAVAILABLE"
+
+
+class Cancelled(StencilError):
+    code = "CANCELLED"
+
+
+class SetupError(StencilError):
+    """The operator has something to fix: a setting, a file or the machine."""
