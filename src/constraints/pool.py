@@ -1,0 +1,133 @@
+"""Compiles and checks in worker processes, so that a slow or crashing one costs only itself."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar, cast
+
+from triton_stencil.constraints import worker
+from triton_stencil.constraints.types import Constraint, Plan
+from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
+from triton_stencil.errors import InvalidRequest, StencilError, Unavailable
+
+Result = TypeVar("Result")
+
+# A job that outlasts this gives up its place and its priority to the quick ones.
+QUICK_SECONDS = 0.05
+SLOW_NICENESS = 5
+QUICK_JOBS = min(8, max(2, os.cpu_count() or 2))
+SLOW_JOBS = 8
+WAIT_SECONDS = 30
+IDLE_WORKERS = 4
+
+
+class WorkerPool:
+    """Its methods block, and are safe to call from many threads."""
+
+    def __init__(self, table: TokenTable, *, with_xgrammar: bool = True) -> None:
+        """`with_xgrammar` loads it once for all workers; otherwise each job that needs it does."""
+        self._setup = (table, with_xgrammar)
+        self._idle: list[Connection] = []
+        self._forking = threading.Lock()
+        self._compiling = threading.Semaphore(QUICK_JOBS)
+        self._checking = threading.Semaphore(QUICK_JOBS)
+        self._slow = threading.Semaphore(SLOW_JOBS)
+        self._start_parent()
+
+    def plan(self, constraint: Constraint) -> Plan:
+        """Raises `InvalidRequest`, or `Unavailable` when the machine is too busy to tell."""
+        return self.run(worker.plan, constraint)
+
+    def check(self, constraint: Constraint, text: str) -> None:
+        """Raises `Violation`."""
+        self._run(self._checking, worker.check, (constraint, text))
+
+    def run(self, job: Callable[[Any, Vocabulary], Result], argument: Any) -> Result:
+        """Call a module-level function under the limits of a compile."""
+        return cast(Result, self._run(self._compiling, job, argument))
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+        with suppress(ProcessLookupError):
+            os.killpg(self._parent.pid, signal.SIGKILL)
+        self._parent.wait()
+        self._control.close()
+
+    def _run(self, lane: threading.Semaphore, job: Callable[..., Any], argument: Any) -> Any:
+        with ExitStack() as place:
+            place.enter_context(lane)
+            connection, thread = self._hand_over(job, argument)
+            try:
+                if not connection.poll(QUICK_SECONDS):
+                    place.close()
+                    self._wait_for_slow(connection, thread)
+                outcome, reusable = connection.recv()
+            except (EOFError, OSError):
+                connection.close()
+                raise InvalidRequest(worker.PAST_LIMITS) from None
+        if reusable and len(self._idle) < IDLE_WORKERS:
+            self._idle.append(connection)
+        else:
+            connection.close()
+        if isinstance(outcome, StencilError):
+            raise outcome
+        return outcome
+
+    def _hand_over(self, job: Callable[..., Any], argument: Any) -> tuple[Connection, int]:
+        """Return the worker that took the job, and the id of the thread that runs it."""
+        # An idle worker may have been killed; that is no fault of this job.
+        for _ in range(IDLE_WORKERS + 2):
+            try:
+                connection = self._idle.pop()  # The last used has the warmest caches.
+            except IndexError:
+                connection = self._fork()
+            try:
+                connection.send((job, argument))
+                return connection, connection.recv()
+            except (EOFError, OSError):
+                connection.close()
+        raise Unavailable("no process could be started to compile the constraint; retry later")
+
+    def _wait_for_slow(self, connection: Connection, thread: int) -> None:
+        with suppress(OSError):  # It may just have ended.
+            os.setpriority(os.PRIO_PROCESS, thread, os.nice(0) + SLOW_NICENESS)
+        if self._slow.acquire(blocking=False):
+            try:
+                if connection.poll(WAIT_SECONDS):
+                    return
+            finally:
+                self._slow.release()
+        elif connection.poll(QUICK_SECONDS * 10):  # A busy machine makes quick jobs look slow.
+            return
+        with suppress(ProcessLookupError):
+            os.kill(thread, signal.SIGKILL)
+        connection.close()
+        raise Unavailable("the server is too busy to compile this constraint; retry later")
+
+    def _fork(self) -> Connection:
+        ours, theirs = socket.socketpair()
+        with self._forking, theirs, suppress(OSError):  # `_hand_over` sees the failure.
+            if self._parent.poll() is not None:
+                self._control.close()
+                self._start_parent()
+            socket.send_fds(self._control, [b"f"], [theirs.fileno()])
+        return Connection(ours.detach())
+
+    def _start_parent(self) -> None:
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            self._parent = subprocess.Popen(
+                [sys.executable, "-P", "-m", worker.__name__],
+                stdin=theirs,
+                env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,
+            )
+        with Connection(os.dup(self._control.fileno())) as setup:
+            setup.send(self._setup)
