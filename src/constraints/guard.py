@@ -1,0 +1,13 @@
+from collections.abc import Sequence
+
+
+class Guard:
+    @classmethod
+    def start(cls, rules: str) -> "Guard":
+        return cls()
+
+    def feed(self, data: bytes) -> "Guard":
+        return self
+
+    def forbidden(self) -> Sequence[bytes]:
+        return ()
