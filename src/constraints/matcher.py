@@ -1,48 +1,65 @@
 """Follows one generation through its plan, a token at a time."""
 
-from collections.abc import Collection
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from triton_stencil.constraints.engines import Parser
+from triton_stencil.constraints.engines import Parser, empty_mask
 from triton_stencil.constraints.guard import Guard
 from triton_stencil.constraints.vocabulary import Vocabulary
 
 
-class Matcher:
-    """A parser, the plan's guard, and the tokens that end the text once it is whole.
+@dataclass(frozen=True)
+class TokenRules:
+    """The sampling parameters that, like a grammar, say which tokens may come next."""
 
-    Before then a stop token is ordinary text.
-    """
+    # Besides EOS. Until the text is whole they are ordinary text.
+    stop_tokens: frozenset[int] = frozenset()
+    min_tokens: int = 0
+    bad_words: Sequence[list[int]] = ()
+    # Stop tokens and EOS need not be listed.
+    allowed_tokens: frozenset[int] | None = None
+
+
+NO_RULES = TokenRules()
+
+
+class Matcher:
+    """A parser, the plan's guard and a request's token rules, advanced together."""
 
     def __init__(
         self,
         parser: Parser,
         vocabulary: Vocabulary,
         guard: str | None = None,
-        stop_tokens: Collection[int] = (),
+        rules: TokenRules = NO_RULES,
     ) -> None:
         self.parser = parser
         self.vocabulary = vocabulary
         self.tokens: list[int] = []
         self.ended = False
-        self._other_stops = frozenset(stop_tokens) - {vocabulary.eos}
+        self._rules = rules
+        self._stops = rules.stop_tokens | {vocabulary.eos}
         # A state for each token, for rollback.
         self._guards = [] if guard is None else [Guard.start(guard)]
+        self._allowed_mask = None
+        if rules.allowed_tokens is not None:
+            self._allowed_mask = empty_mask(vocabulary)
+            for token in rules.allowed_tokens:
+                allow(self._allowed_mask, token)
 
     def consume(self, token: int) -> bool:
         """Advance by `token`, or stay and return False."""
         if self.ended or not 0 <= token < self.vocabulary.size:
             return False
-        is_eos = token == self.vocabulary.eos
-        text = self.vocabulary.tokens[token]
-        if (is_eos or token in self._other_stops) and self.parser.is_whole():
+        if token in self._stops and self._may_end():
             self.ended = True
-        elif is_eos or text.startswith(self._forbidden()) or not self.parser.consume(token):
+        elif not self._may_be_text(token) or not self.parser.consume(token):
             return False
         elif self._guards:
-            self._guards.append(self._guards[-1].feed(text))
+            self._guards.append(self._guards[-1].feed(self.vocabulary.tokens[token]))
         self.tokens.append(token)
         return True
 
@@ -62,26 +79,56 @@ class Matcher:
         At a dead end that is EOS alone, which `consume` then refuses.
         """
         self.parser.fill_mask(row)
-        forbidden = self._forbidden()
-        for prefix in forbidden:
+        if self._allowed_mask is not None:
+            row &= self._allowed_mask
+        for prefix in self._forbidden_text():
             for token in self.vocabulary.starting_with(prefix):
                 forbid(row, token)
-        if self._other_stops and self.parser.is_whole():
-            for token in self._other_stops:
+        for token in self._bad_word_ends():
+            forbid(row, token)
+        if self._may_end():
+            for token in self._stops:
                 allow(row, token)
-        if not row.any():
-            allow(row, self.vocabulary.eos)
+        else:
+            forbid(row, self.vocabulary.eos)
+            if not row.any():
+                allow(row, self.vocabulary.eos)
 
     def forced_tokens(self) -> list[int]:
-        """What must come next, as far as it is known; EOS if the text must end."""
+        """What the grammar says must come next, as far as it is known; EOS if it must end."""
         if self.ended:
             return []
         if self.parser.is_finished():
             return [self.vocabulary.eos]
         return self.parser.forced_tokens(self.tokens[-1:])
 
-    def _forbidden(self) -> tuple[bytes, ...]:
+    def consume_forced(self, limit: int) -> list[int]:
+        """Advance over at most `limit` forced tokens, and return them."""
+        start = len(self.tokens)
+        while forced := self.forced_tokens()[: max(0, start + limit - len(self.tokens))]:
+            if not all(map(self.consume, forced)):
+                break
+        return self.tokens[start:]
+
+    def _may_end(self) -> bool:
+        return len(self.tokens) >= self._rules.min_tokens and self.parser.is_whole()
+
+    def _may_be_text(self, token: int) -> bool:
+        allowed = self._rules.allowed_tokens
+        return (
+            token != self.vocabulary.eos
+            and (allowed is None or token in allowed)
+            and token not in self._bad_word_ends()
+            and not self.vocabulary.tokens[token].startswith(self._forbidden_text())
+        )
+
+    def _forbidden_text(self) -> tuple[bytes, ...]:
         return tuple(self._guards[-1].forbidden()) if self._guards else ()
+
+    def _bad_word_ends(self) -> Iterator[int]:
+        for *start, last in self._rules.bad_words:
+            if not start or self.tokens[-len(start) :] == start:
+                yield last
 
 
 def allow(row: Any, token: int) -> None:

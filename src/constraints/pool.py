@@ -125,9 +125,9 @@ class WorkerPool:
         with theirs:
             self._parent = subprocess.Popen(
                 [sys.executable, "-P", "-m", worker.__name__],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,
+                process_group=0,
             )
         with Connection(os.dup(self._control.fileno())) as setup:
             setup.send(self._setup)

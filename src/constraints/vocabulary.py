@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from llguidance import LLTokenizer, TokenizerWrapper
@@ -34,6 +34,7 @@ class Vocabulary:
         self.size = tokenizer.vocab_size
         self.eos = tokenizer.eos_token
         self.tokens = [tokenizer.decode_bytes([token]) for token in range(self.size)]
+        self.spell = lru_cache(4096)(tokenizer.tokenize_bytes)
 
     @classmethod
     def from_table(cls, table: TokenTable) -> "Vocabulary":

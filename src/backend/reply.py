@@ -1,0 +1,84 @@
+"""One request's responses: gathered on the event loop, sent from a thread, ended exactly once."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import triton_python_backend_utils as pb_utils
+
+from triton_stencil.backend.tensors import build_outputs
+from triton_stencil.engine.delta import Delta
+from triton_stencil.errors import StencilError
+from triton_stencil.request.generation import GenerationRequest
+
+
+class Reply:
+    def __init__(
+        self, sender: Any, request: GenerationRequest, on_news: Callable[["Reply"], None]
+    ) -> None:
+        self.request = request
+        self.error: StencilError | None = None
+        self._sender = sender
+        self._on_news = on_news
+        self._lock = threading.Lock()
+        self._choices = [Delta() for _ in range(request.sampling.n)]
+        self._unfinished = request.sampling.n
+        self._queued = False
+        self._abandoned = False
+
+    @property
+    def ended(self) -> bool:
+        return self.error is not None or not self._unfinished
+
+    def emit(self, choice: int, delta: Delta) -> None:
+        """While the sending thread is behind, deltas merge into one response."""
+        with self._lock:
+            if not self.ended:
+                self._choices[choice].extend(delta)
+                self._unfinished -= delta.finish_reason is not None
+                if self.request.stream or self.ended:
+                    self._announce()
+
+    def fail(self, error: StencilError) -> None:
+        with self._lock:
+            if not self.ended:
+                self.error = error
+                self._announce()
+
+    def _announce(self) -> None:
+        if not self._queued:
+            self._queued = True
+            self._on_news(self)
+
+    def send(self) -> bool:
+        """Send what there is, and return whether that was the final response. Blocks."""
+        with self._lock:
+            choices, self._choices = self._choices, [c.emptied() for c in self._choices]
+            error, final, self._queued = self.error, self.ended, False
+        if error:
+            send_error(self._sender, error)
+        else:
+            flags = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL if final else 0
+            outputs = build_outputs(self.request, choices)
+            self._sender.send(pb_utils.InferenceResponse(output_tensors=outputs), flags)
+        return final
+
+    def abandon(self, error: StencilError) -> bool:
+        """After `send` has raised: end with `error`, or return True if even that has failed."""
+        with self._lock:
+            if self._abandoned:
+                return True
+            self.error, self._abandoned = error, True
+            self._announce()
+        return False
+
+    def is_cancelled(self) -> bool:
+        """Blocks. Not to be called after the final response."""
+        return bool(self._sender.is_cancelled())
+
+
+def send_error(sender: Any, error: StencilError) -> None:
+    message = error.for_client().encode(errors="backslashreplace").decode()
+    failure = pb_utils.TritonError(message, getattr(pb_utils.TritonError, error.code))
+    response = pb_utils.InferenceResponse(error=failure)
+    sender.send(response, pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)

@@ -1,0 +1,1 @@
+"""Measures Stencil and vLLM's own server side by side."""

@@ -1,0 +1,141 @@
+"""Starts the product and its peers, one at a time, with the same engine settings."""
+
+import asyncio
+import json
+import re
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import psutil
+import tritonclient.grpc.aio as triton_grpc
+
+from triton_stencil.bench import clients
+from triton_stencil.cli import processes, triton
+from triton_stencil.errors import SetupError
+
+PRODUCT = "stencil"
+# The two best set-ups of vLLM's own server.
+PEERS: dict[str, dict[str, Any]] = {
+    "vllm-guidance": {"structured_outputs_config": {"backend": "guidance"}},
+    "vllm-xgrammar-ngram": {
+        "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True},
+        "speculative_config": {
+            "method": "ngram",
+            "num_speculative_tokens": 5,
+            "prompt_lookup_min": 2,
+            "prompt_lookup_max": 4,
+        },
+    },
+}
+SAME_SEPARATORS = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
+# Stencil publishes its counters twice a second.
+METRICS_LAG_SECONDS = 0.7
+
+
+@dataclass
+class Server:
+    name: str
+    process: subprocess.Popen[bytes]
+    metrics_url: str
+    clients: dict[str, clients.Client]
+    grpc_address: str = ""
+
+    async def steps(self) -> float:
+        """Forward passes so far."""
+        name = "vllm:iteration_tokens_total_count"
+        if self.name == PRODUCT:
+            name = "stencil:model_steps_total"
+            await asyncio.sleep(METRICS_LAG_SECONDS)
+        page = processes.fetch(self.metrics_url).decode()
+        return sum(map(float, re.findall(rf"^{name}{{.*}} (\S+)$", page, re.MULTILINE)))
+
+    def cpu_seconds(self) -> float:
+        return self._total(lambda process: sum(process.cpu_times()[:2]))
+
+    def memory_bytes(self) -> float:
+        return self._total(lambda process: process.memory_full_info().pss)
+
+    def _total(self, measure: Any) -> float:
+        total = 0.0
+        for process in processes.session_members(self.process.pid):
+            with suppress(psutil.NoSuchProcess):
+                total += measure(process)
+        return total
+
+
+@asynccontextmanager
+async def started(name: str, engine: dict[str, Any], scratch: Path) -> AsyncIterator[Server]:
+    http, grpc, metrics = processes.free_ports(3)
+    url = f"http://127.0.0.1:{http}"
+    if name == PRODUCT:
+        command = triton.triton_command(scratch)
+        command.append(f"--model-repository={triton.write_model(scratch / 'models', engine)}")
+        command += triton.listening_flags(
+            "127.0.0.1", {"http": http, "grpc": grpc, "metrics": metrics}
+        )
+        environment, ready = triton.triton_environment(), f"{url}/v2/health/ready"
+    else:
+        command = _peer_command(engine | PEERS[name], http)
+        environment, ready = triton.engine_environment(), f"{url}/health"
+    log = scratch / f"{name}.log"
+    with (
+        log.open("wb") as output,
+        processes.running(command, env=environment, stdout=output, stderr=output) as process,
+    ):
+        try:
+            processes.wait_until_ready(process, ready)
+        except SetupError:
+            raise SetupError(f"{name} did not start:\n{log.read_text()[-4000:]}") from None
+        async with (
+            aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=None)
+            ) as session,
+            triton_grpc.InferenceServerClient(f"127.0.0.1:{grpc}") as channel,
+        ):
+            if name == PRODUCT:
+                ways = {
+                    "grpc": clients.grpc_stream(channel),
+                    "generate": clients.generate(session, url, stream=False),
+                    "generate_stream": clients.generate(session, url, stream=True),
+                }
+                metrics_url = f"http://127.0.0.1:{metrics}/metrics"
+                yield Server(name, process, metrics_url, ways, f"127.0.0.1:{grpc}")
+            else:
+                ways = {
+                    "completions": clients.completions(session, url, stream=False),
+                    "completions_stream": clients.completions(session, url, stream=True),
+                }
+                if name == "vllm-guidance":
+                    ways = {way: _with_same_separators(client) for way, client in ways.items()}
+                yield Server(name, process, f"{url}/metrics", ways)
+
+
+def _peer_command(engine: dict[str, Any], port: int) -> list[str]:
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--host=127.0.0.1"]
+    command += [f"--port={port}", f"--served-model-name={triton.MODEL_NAME}"]
+    command.append("--disable-uvicorn-access-log")
+    for key, value in engine.items():
+        flag = key.replace("_", "-")
+        if isinstance(value, bool):
+            command.append(f"--{flag}" if value else f"--no-{flag}")
+        elif key != PRODUCT:
+            command += [f"--{flag}", value if isinstance(value, str) else json.dumps(value)]
+    return command
+
+
+def _with_same_separators(client: clients.Client) -> clients.Client:
+    def ask(prompt: str, parameters: dict[str, Any]) -> clients.Pieces:
+        schema = (parameters.get("structured_outputs") or {}).get("json")
+        if schema is not None:
+            schema = json.loads(schema) if isinstance(schema, str) else schema
+            constraint = {"json": {**schema, "x-guidance": SAME_SEPARATORS}}
+            parameters = {**parameters, "structured_outputs": constraint}
+        return client(prompt, parameters)
+
+    return ask

@@ -1,0 +1,79 @@
+"""Runs a server so that none of its processes outlives the block that started it."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+import urllib.request
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psutil
+
+from triton_stencil.errors import SetupError
+
+# Triton's own exit timeout is 30 s.
+STOP_SECONDS = 40
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@contextmanager
+def running(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    # A session of its own: Ctrl-C then reaches only us, and we can name all that it starts.
+    server = subprocess.Popen(command, start_new_session=True, stdin=subprocess.DEVNULL, **options)
+    try:
+        yield server
+    finally:
+        try:
+            server.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                server.wait(STOP_SECONDS)
+        finally:
+            members = session_members(server.pid)
+            for member in members:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+            server.wait()
+            deadline = time.monotonic() + 5
+            while session_members(server.pid) and time.monotonic() < deadline:
+                time.sleep(0.05)
+
+
+def session_members(leader: int) -> list[psutil.Process]:
+    members = []
+    for process in psutil.process_iter():
+        with suppress(ProcessLookupError, psutil.NoSuchProcess):
+            if os.getsid(process.pid) == leader and process.status() != psutil.STATUS_ZOMBIE:
+                members.append(process)
+    return members
+
+
+def exit_on_termination() -> None:
+    """Make SIGTERM and a closed terminal unwind the program as Ctrl-C does."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+
+
+def fetch(url: str, method: str = "GET") -> bytes:
+    """Ask a server that we started. Raises `OSError`."""
+    with _direct.open(urllib.request.Request(url, method=method), timeout=10) as response:
+        return bytes(response.read())
+
+
+def wait_until_ready(server: subprocess.Popen[bytes], url: str) -> None:
+    while server.poll() is None:
+        with suppress(OSError):
+            fetch(url)
+            return
+        time.sleep(0.2)
+    raise SetupError(f"the server exited with status {server.returncode}; its log says why")
+
+
+def free_ports(count: int) -> list[int]:
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [listener.getsockname()[1] for listener in sockets]
+    for listener in sockets:
+        listener.close()
+    return ports

@@ -1,0 +1,88 @@
+"""Sets up the tritonserver in NVIDIA's PyTriton wheel to run this backend."""
+
+import importlib.metadata
+import json
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from triton_stencil.cli.install import install
+from triton_stencil.errors import SetupError
+
+MODEL_NAME = "vllm_model"
+MODEL_CONFIG = 'backend: "vllm"\ninstance_group [{ count: 1, kind: KIND_MODEL }]\n'
+# Where NVIDIA's container images have Triton.
+IMAGE_ROOT = Path("/opt/tritonserver")
+
+
+def wheel_path(relative: str) -> Path | None:
+    try:
+        return Path(str(importlib.metadata.distribution("nvidia-pytriton").locate_file(relative)))
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def triton_command(scratch: Path) -> list[str]:
+    """Lay out a backend directory under `scratch`, and return the start of a command."""
+    backends = scratch / "backends"
+    install(backends)
+    if root := wheel_path("pytriton/tritonserver"):
+        stub = root / "python_backend_stubs" / sysconfig.get_python_version()
+        if not stub.is_dir():
+            raise SetupError(
+                f"Triton's wheel does not support Python {stub.name}; use 3.11 to 3.13"
+            )
+        (backends / "python").mkdir()
+        for file in [*(root / "backends" / "python").iterdir(), *stub.iterdir()]:
+            shutil.copy(file, backends / "python")  # Triton refuses a link to a library.
+    elif (root := IMAGE_ROOT).is_dir():
+        for backend in (root / "backends").iterdir():
+            if backend.name != "vllm":
+                (backends / backend.name).symlink_to(backend)
+    else:
+        raise SetupError("Triton is not installed; install this package with its cpu or gpu extra")
+    return [str(root / "bin" / "tritonserver"), f"--backend-directory={backends}"]
+
+
+def listening_flags(host: str, ports: dict[str, int]) -> list[str]:
+    """`ports` has Triton's three services: http, grpc and metrics."""
+    flags = []
+    for name, port in ports.items():
+        address = host_in_url(host) if name == "grpc" else host
+        flags += [f"--{name}-port={port}", f"--{name}-address={address}"]
+    return flags
+
+
+def host_in_url(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def engine_environment() -> dict[str, str]:
+    """The environment for anything that runs vLLM."""
+    environment = {"VLLM_NO_USAGE_STATS": "1", "VLLM_CPU_KVCACHE_SPACE": "1", **os.environ}
+    # The stub finds its packages through the first Python on PATH.
+    _prepend(environment, "PATH", Path(sys.executable).parent)
+    return environment
+
+
+def triton_environment() -> dict[str, str]:
+    environment = engine_environment()
+    if libraries := wheel_path("nvidia_pytriton.libs"):
+        _prepend(environment, "LD_LIBRARY_PATH", libraries)
+        _prepend(environment, "LD_LIBRARY_PATH", sysconfig.get_config_var("LIBDIR"))
+    return environment
+
+
+def _prepend(environment: dict[str, str], name: str, path: Path) -> None:
+    environment[name] = os.pathsep.join(filter(None, [str(path), environment.get(name)]))
+
+
+def write_model(repository: Path, settings: dict[str, Any], name: str = MODEL_NAME) -> Path:
+    """Add a model to a repository, and return the repository."""
+    (repository / name / "1").mkdir(parents=True)
+    (repository / name / "config.pbtxt").write_text(MODEL_CONFIG)
+    (repository / name / "1" / "model.json").write_text(json.dumps(settings))
+    return repository

@@ -1,0 +1,52 @@
+"""The part of the scheduler that is always on: grammars advance, and say when a request ends."""
+
+from typing import TYPE_CHECKING, Any
+
+from vllm.v1.request import RequestStatus
+
+from triton_stencil.decoding.grammars import RequestGrammar, grammar_of
+from triton_stencil.decoding.protocol import DEAD_END, WHOLE_AT_LIMIT, Counters
+
+# The mixins go in front of whichever scheduler class the engine would have used.
+if TYPE_CHECKING:
+    from typing import Any as AnyScheduler
+else:
+    AnyScheduler = object
+
+
+class Constrained(AnyScheduler):  # type: ignore[misc]
+    counters: Counters
+
+    def _update_after_schedule(self, output: Any) -> None:
+        self.counters.model_steps += bool(output.num_scheduled_tokens)
+        self.counters.request_steps += len(output.num_scheduled_tokens)
+        super()._update_after_schedule(output)
+
+    def _update_request_with_output(
+        self, request: Any, sampled: list[int], **options: Any
+    ) -> tuple[list[int], bool]:
+        grammar = grammar_of(request)
+        if grammar is None:
+            tokens, stopped = super()._update_request_with_output(request, sampled, **options)
+            return tokens, stopped
+        valid = sampled[: grammar.consume_prefix(sampled)]
+        grammar.unreported += len(valid)
+        if len(valid) < len(sampled) and not grammar.matcher.ended:
+            request.status = RequestStatus.FINISHED_STOPPED
+            request.stop_reason = DEAD_END + grammar.matcher.parser.failure()
+            return [], True
+        tokens, stopped = super()._update_request_with_output(request, valid, **options)
+        return tokens, settle_ending(request, grammar, stopped)
+
+
+def settle_ending(request: Any, grammar: RequestGrammar, stopped: bool) -> bool:
+    """Add the grammar's view to vLLM's of whether and why the request has ended."""
+    matcher = grammar.matcher
+    if len(matcher.tokens) != request.num_output_tokens:  # A limit fell among the new tokens.
+        return stopped
+    if matcher.ended:
+        request.status = RequestStatus.FINISHED_STOPPED
+        return True
+    if stopped and matcher.parser.is_finished():
+        request.stop_reason = WHOLE_AT_LIMIT
+    return stopped

@@ -1,0 +1,193 @@
+"""Has the model verify guessed tokens, in the step that it was going to take anyway.
+
+Each guess becomes a probe: a one-step request that shares the real one's KV blocks and starts
+where the guess would leave it. A layer writes the KV of a whole step before it attends, which
+prefix caching relies on too, so a probe sees the guesses before it. Every row is sampled by the
+request's own parameters, and a probe's token counts only if the row before it sampled the guess.
+The output distribution is therefore that of plain decoding.
+"""
+
+import dataclasses
+import itertools
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from vllm.v1.request import RequestStatus
+
+from triton_stencil import compat
+from triton_stencil.constraints.engines import empty_mask
+from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.decoding.grammars import grammar_of
+from triton_stencil.decoding.guesses import Guesser
+from triton_stencil.decoding.jump import JumpForward, samples_next
+
+# Costs, in units of one more token in a step.
+STEP_COST = 16.0
+PROBE_COST = 0.5
+MAX_PROBES = 16
+# With more requests than this sharing a step, no guess is likely enough to pay.
+MAX_REQUESTS = 16
+# Each probe is sent with its whole context. This bounds their sum in a step.
+CONTEXT_BUDGET = 65536
+
+
+@dataclass
+class Probe:
+    id: str
+    # The guess, then the tokens that it forces.
+    tokens: list[int]
+    mask: Any
+
+
+class Drafting(JumpForward):
+    vocabulary: Vocabulary
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._guessers: dict[str, Guesser] = {}
+        # By step, then by request.
+        self._probes: dict[int, dict[str, list[Probe]]] = {}
+        self._probe_numbers = itertools.count()
+
+    def finish_scheduling(self, output: Any) -> None:
+        drafts = self._draft(output) if self._drafts_pay() else {}
+        super().finish_scheduling(output)
+        if drafts:
+            self._probes[id(output)] = drafts
+        for request_id, probes in drafts.items():
+            self._schedule(self.requests[request_id], probes, output)
+
+    def _drafts_pay(self) -> bool:
+        if len(self.running) > MAX_REQUESTS:
+            return False
+        # A drafted request cannot run ahead, so draft only where none is going to.
+        return not self.scheduler_config.async_scheduling or self.all_expect_jumps()
+
+    def _draft(self, output: Any) -> dict[str, list[Probe]]:
+        drafts = {}
+        tokens, context = self.room_in_step(output), CONTEXT_BUDGET
+        rows = self.max_num_running_reqs - len(self.running)
+        for request_id in output.num_scheduled_tokens:
+            request = self.requests[request_id]
+            if request.sampling_params is None or request.has_encoder_inputs:
+                continue
+            if not samples_next(request, output):
+                continue
+            most = min(MAX_PROBES, rows, context // request.num_tokens)
+            probes = self._chain(request, most, min(tokens, self.room_in_request(request) - 1))
+            count = sum(len(probe.tokens) for probe in probes)
+            blocks = self._count_blocks(request) if probes else 0
+            if probes and self.reserve(request, output, count):
+                if self._count_blocks(request) != blocks:
+                    self.out_of_date.add(request_id)
+                drafts[request_id] = probes
+                tokens, rows = tokens - count, rows - len(probes)
+                context -= len(probes) * request.num_tokens
+        return drafts
+
+    def _count_blocks(self, request: Any) -> int:
+        return sum(map(len, self.kv_cache_manager.get_blocks(request.request_id).blocks))
+
+    def _chain(self, request: Any, most: int, room: int) -> list[Probe]:
+        """Guess on for as long as the steps saved are expected to outweigh the work added."""
+        grammar = grammar_of(request)
+        if request.request_id not in self._guessers:
+            self._guessers[request.request_id] = Guesser(
+                self.vocabulary, request.prompt_token_ids, grammar
+            )
+        guesser = self._guessers[request.request_id]
+        guesser.catch_up(request.output_token_ids)
+        jumps = request.sampling_params.logprobs is None
+        probes: list[Probe] = []
+        drafted: list[int] = []
+        chance = 1.0
+        while len(probes) < most and len(drafted) < room:
+            guess = guesser.guess(drafted)
+            if guess is None or (grammar and not grammar.matcher.consume(guess.token)):
+                break
+            tokens = [guess.token]
+            if grammar and jumps:
+                tokens += grammar.matcher.consume_forced(room - len(drafted))
+            drafted += tokens
+            chance *= guess.chance
+            saved = chance * (STEP_COST / len(self.running) + len(tokens))
+            if saved < len(tokens) + PROBE_COST or len(drafted) > room:
+                break
+            if grammar and grammar.matcher.ended:  # The end needs no step.
+                break
+            mask = None
+            if grammar:
+                grammar.fill_mask(mask := empty_mask(self.vocabulary))
+            probes.append(Probe(f"stencil-probe-{next(self._probe_numbers)}", tokens, mask))
+        if grammar:
+            grammar.rollback(len(drafted))
+        return probes
+
+    def _schedule(self, request: Any, probes: list[Probe], output: Any) -> None:
+        data = compat.as_new_request(self, request)
+        for probe in probes:
+            data = dataclasses.replace(
+                data,
+                req_id=probe.id,
+                num_computed_tokens=len(data.prefill_token_ids),
+                prefill_token_ids=data.prefill_token_ids + probe.tokens,
+            )
+            output.scheduled_new_reqs.append(data)
+            output.num_scheduled_tokens[probe.id] = len(probe.tokens)
+            output.total_num_scheduled_tokens += len(probe.tokens)
+            self.finished_req_ids.add(probe.id)  # The next step tells the worker to forget it.
+        request.next_decode_eligible_step = sys.maxsize
+        self.counters.tokens_drafted += len(probes)
+
+    def get_grammar_bitmask(self, output: Any) -> Any:
+        masks = super().get_grammar_bitmask(output)
+        drafts = self._probes.get(id(output), {})
+        probes = [p for chain in drafts.values() for p in chain if p.mask is not None]
+        if masks is None or not probes:
+            return masks
+        return compat.with_more_masks(masks, [p.id for p in probes], [p.mask for p in probes])
+
+    def update_from_output(self, output: Any, result: Any) -> Any:
+        rows_used = {}
+        for request_id, probes in self._probes.pop(id(output), {}).items():
+            request = self.requests.get(request_id)
+            if request is not None:
+                request.next_decode_eligible_step = 0
+                if request.status == RequestStatus.RUNNING and not compat.is_stale(request):
+                    rows = self._verify(request, probes, result)
+                    rows_used[rows[0]] = rows
+        if rows_used and result.logprobs is not None:
+            result.logprobs = _gather_logprobs(result.logprobs, rows_used)
+        return super().update_from_output(output, result)
+
+    def _verify(self, request: Any, probes: list[Probe], result: Any) -> list[int]:
+        """Give the request the tokens of the probes that held, and return the rows they are in."""
+        rows = [result.req_id_to_index[request.request_id]]
+        tokens = list(result.sampled_token_ids[rows[0]])
+        for probe in probes:
+            if tokens[-1] != probe.tokens[0]:
+                break
+            rows.append(result.req_id_to_index[probe.id])
+            tokens += probe.tokens[1:] + result.sampled_token_ids[rows[-1]]
+            self.counters.drafts_accepted += 1
+            self.counters.tokens_jumped += len(probe.tokens) - 1
+            self.out_of_date.add(request.request_id)
+        result.sampled_token_ids[rows[0]] = tokens
+        request.num_computed_tokens += len(tokens) - 1
+        if request.num_output_placeholders:
+            request.num_output_placeholders += len(tokens) - 1
+        return rows
+
+    def _free_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        self._guessers.pop(request.request_id, None)
+        return super()._free_request(request, *args, **kwargs)
+
+
+def _gather_logprobs(logprobs: Any, rows_used: dict[int, list[int]]) -> Any:
+    """Lay the rows out as speculative decoding does: each request's, one after another."""
+    groups = [rows_used.get(row, [row]) for row in range(len(logprobs.logprobs))]
+    order = np.concatenate(groups)
+    starts = list(itertools.accumulate(map(len, groups), initial=0))
+    return type(logprobs)(*(column[order] for column in logprobs[:3]), starts)

@@ -1,0 +1,136 @@
+"""Gives each request the grammar engine that its plan names, in place of vLLM's one for all."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import torch
+from cachetools import LRUCache
+
+from triton_stencil import compat
+from triton_stencil.constraints.engines import Parser, compile_grammar, empty_mask
+from triton_stencil.constraints.matcher import Matcher, TokenRules, allow
+from triton_stencil.constraints.types import GrammarFormat, Plan
+from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.structured import take_plan
+
+# Each compile has already passed the limits in a worker, so none holds a thread for long.
+COMPILE_THREADS = 16
+# In units of 32 KB of Lark. A grammar for xgrammar counts more: it holds a mask for each state.
+CACHE_WEIGHT = 256
+XGRAMMAR_WEIGHT = 8
+
+
+class RequestGrammar:
+    """A matcher behind vLLM's `StructuredOutputGrammar` interface."""
+
+    def __init__(self, matcher: Matcher, plan: Plan, canonical: bool) -> None:
+        self.matcher = matcher
+        self.keys = plan.keys
+        # llguidance allows only the usual spelling of forced text. Holding xgrammar to it as well
+        # keeps an answer the same whether or not there was room to jump.
+        self._narrow = canonical and plan.format != "lark"
+        # The scheduler advances the matcher itself; vLLM reports the same tokens afterwards.
+        self.unreported = 0
+
+    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
+        known = min(self.unreported, len(tokens))
+        self.unreported -= known
+        return all(map(self.matcher.consume, tokens[known:]))
+
+    def validate_tokens(self, tokens: list[int]) -> list[int]:
+        count = self.consume_prefix(tokens)
+        self.matcher.rollback(count)
+        return tokens[:count]
+
+    def consume_prefix(self, tokens: list[int]) -> int:
+        """Advance over as many of `tokens` as fit, and return their number."""
+        return next((n for n, t in enumerate(tokens) if not self.matcher.consume(t)), len(tokens))
+
+    def rollback(self, num_tokens: int) -> None:
+        self.matcher.rollback(num_tokens)
+
+    def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
+        self.fill_mask(bitmask.numpy()[batch_index])
+
+    def fill_mask(self, row: Any) -> None:
+        if self._narrow and (forced := self.validate_tokens(self.matcher.forced_tokens()[:1])):
+            row.fill(0)
+            allow(row, forced[0])
+        else:
+            self.matcher.fill_mask(row)
+
+    def is_terminated(self) -> bool:
+        return self.matcher.ended
+
+    def reset(self) -> None:
+        self.matcher.rollback(len(self.matcher.tokens))
+
+
+def grammar_of(request: Any) -> RequestGrammar | None:
+    structured = request.structured_output_request
+    return None if structured is None else structured.grammar
+
+
+class GrammarRouter:
+    """Stands in for the backend of vLLM's `StructuredOutputManager`."""
+
+    def __init__(self, manager: Any, vocabulary: Vocabulary, jumps: bool) -> None:
+        self._vocabulary = vocabulary
+        self.jumps = jumps
+        self._threads = ThreadPoolExecutor(COMPILE_THREADS, "stencil-grammar")
+        self._lock = threading.Lock()
+        self._compiled: LRUCache[tuple[GrammarFormat, str], tuple[int, Future[Any]]]
+        self._compiled = LRUCache(CACHE_WEIGHT, getsizeof=lambda entry: entry[0])
+        vocabulary.xgrammar  # noqa: B018  Built now, so that no request waits for it.
+        manager.backend = self
+        manager.grammar_init = self.grammar_init
+
+    def grammar_init(self, request: Any) -> None:
+        params = request.sampling_params
+        plan = take_plan(params)
+        rules = _take_rules(params)
+        canonical = self.jumps and params.logprobs is None
+        grammar: Future[RequestGrammar] = Future()
+
+        def start(compiled: Future[Callable[[], Parser]]) -> None:
+            try:
+                matcher = Matcher(compiled.result()(), self._vocabulary, plan.guard, rules)
+                grammar.set_result(RequestGrammar(matcher, plan, canonical))
+            except Exception as error:  # vLLM fails this request alone.
+                grammar.set_exception(error)
+
+        request.structured_output_request.grammar = grammar
+        compat.constrain_from_first_token(request)
+        self._compile(plan).add_done_callback(start)
+
+    def _compile(self, plan: Plan) -> Future[Callable[[], Parser]]:
+        key = (plan.format, plan.grammar)
+        with self._lock:
+            if key not in self._compiled:
+                weight = 1 + len(plan.grammar) // 32768
+                weight *= 1 if plan.format == "lark" else XGRAMMAR_WEIGHT
+                compiling = self._threads.submit(compile_grammar, *key, self._vocabulary)
+                self._compiled[key] = (min(weight, CACHE_WEIGHT // 2), compiling)
+            return self._compiled[key][1]
+
+    def allocate_token_bitmask(self, max_num_seqs: int) -> Any:
+        return torch.full((max_num_seqs, len(empty_mask(self._vocabulary))), -1, dtype=torch.int32)
+
+    def destroy(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+
+
+def _take_rules(params: Any) -> TokenRules:
+    """Move the token rules from the sampler to the matcher, which sees where they conflict."""
+    allowed = params.allowed_token_ids
+    rules = TokenRules(
+        stop_tokens=frozenset(params.stop_token_ids or ()),
+        min_tokens=params.min_tokens,
+        bad_words=params.bad_words_token_ids or (),
+        allowed_tokens=None if allowed is None else frozenset(allowed),
+    )
+    params.stop_token_ids, params.min_tokens, params.allowed_token_ids = [], 0, None
+    params.bad_words, params._bad_words_token_ids = [], None
+    return rules

@@ -1,0 +1,32 @@
+"""What the Triton side and vLLM's engine process tell each other."""
+
+from dataclasses import dataclass
+
+# Our key in vLLM's `additional_config` and in a request's `extra_args`.
+KEY = "stencil"
+
+# Stop reasons. A user's stop string cannot hold a NUL, so it is never taken for one of these.
+WHOLE_AT_LIMIT = "\0whole"
+DEAD_END = "\0dead end: "
+
+# The method that the plug-in adds to vLLM's engine core.
+READ_COUNTERS = "stencil_counters"
+
+
+@dataclass(frozen=True)
+class DecodingSettings:
+    jump_forward: bool = True
+    drafts: bool = True
+    user_scheduler: str | None = None
+
+
+@dataclass
+class Counters:
+    """Totals since the engine started."""
+
+    model_steps: int = 0
+    # Model steps, counted once for each request that took part.
+    request_steps: int = 0
+    tokens_jumped: int = 0
+    tokens_drafted: int = 0
+    drafts_accepted: int = 0

@@ -1,0 +1,63 @@
+"""vLLM's `scheduler_cls`: puts our mixins in front of the scheduler that it would have used."""
+
+import dataclasses
+from typing import Any
+
+from vllm.logger import init_logger
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.engine.core import EngineCore
+
+from triton_stencil import compat
+from triton_stencil.decoding.constrained import Constrained
+from triton_stencil.decoding.drafting import Drafting
+from triton_stencil.decoding.grammars import GrammarRouter
+from triton_stencil.decoding.jump import JumpForward
+from triton_stencil.decoding.protocol import KEY, READ_COUNTERS, Counters, DecodingSettings
+
+# Under "vllm", so that it follows the operator's logging set-up.
+logger = init_logger("vllm.stencil")
+
+
+def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
+    settings = DecodingSettings(**vllm_config.additional_config[KEY])
+    base = AsyncScheduler if vllm_config.scheduler_config.async_scheduling else Scheduler
+    if settings.user_scheduler:
+        base = compat.resolve_class(settings.user_scheduler)
+    obstacle = _obstacle_to_jumping(settings, vllm_config, kv_cache_config)
+    mixin: type[Constrained]
+    if obstacle:
+        mixin = Constrained
+        logger.info("Jump-forward is off: %s.", obstacle)
+    elif settings.drafts and vllm_config.speculative_config is None:
+        mixin = Drafting
+        logger.info("Jump-forward and drafts are on.")
+    else:
+        mixin = JumpForward
+        logger.info("Jump-forward is on, without drafts of its own.")
+
+    scheduler = type("StencilScheduler", (mixin, base), {})(
+        vllm_config=vllm_config, kv_cache_config=kv_cache_config, **arguments
+    )
+    scheduler.counters = Counters()
+    manager = arguments["structured_output_manager"]
+    scheduler.vocabulary = compat.vocabulary_of(manager.tokenizer, vllm_config.model_config)
+    GrammarRouter(manager, scheduler.vocabulary, jumps=not obstacle)
+    setattr(EngineCore, READ_COUNTERS, lambda core: dataclasses.asdict(core.scheduler.counters))
+    return scheduler
+
+
+def _obstacle_to_jumping(settings: DecodingSettings, config: Any, kv_cache: Any) -> str | None:
+    # Each of these keeps state about a request that sending it to the worker again would upset.
+    obstacles = {
+        "model.json turns it off": not settings.jump_forward,
+        "model.json names a scheduler_cls": settings.user_scheduler,
+        "this vLLM release cannot be told of unsampled tokens": not compat.can_resend_requests(),
+        "the model has recurrent or cross-attention layers": not compat.is_plain_attention(
+            kv_cache
+        ),
+        "pipeline parallelism is in use": config.parallel_config.pipeline_parallel_size > 1,
+        "a KV connector is in use": config.kv_transfer_config is not None,
+        "custom logits processors are in use": config.model_config.logits_processors,
+    }
+    return next((reason for reason, applies in obstacles.items() if applies), None)

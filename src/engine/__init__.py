@@ -1,0 +1,1 @@
+"""Owns vLLM's `AsyncLLM`, and runs one typed request to checked text."""

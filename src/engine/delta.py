@@ -1,0 +1,32 @@
+"""What one choice has produced since it last reported."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Delta:
+    text: str = ""
+    num_tokens: int = 0
+    # vLLM's `Logprob`s by token id, for each new token.
+    logprobs: list[dict[int, Any]] = field(default_factory=list)
+    # These describe the choice as a whole.
+    num_input_tokens: int = 0
+    cumulative_logprob: float = 0.0
+    finish_reason: str | None = None
+
+    def extend(self, later: "Delta") -> None:
+        self.text += later.text
+        self.num_tokens += later.num_tokens
+        self.logprobs += later.logprobs
+        self.num_input_tokens = later.num_input_tokens
+        self.cumulative_logprob = later.cumulative_logprob
+        self.finish_reason = later.finish_reason
+
+    def emptied(self) -> "Delta":
+        return Delta("", 0, [], self.num_input_tokens, self.cumulative_logprob, self.finish_reason)
+
+
+# Takes a choice's index and its news. It must not block.
+Emit = Callable[[int, Delta], None]

@@ -1,0 +1,78 @@
+"""Plans and final checks for the event loop: cached, compiled once, and never blocking it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from cachetools import LRUCache
+
+from triton_stencil.constraints import pool
+from triton_stencil.constraints.types import Constraint, Plan
+from triton_stencil.constraints.vocabulary import TokenTable
+from triton_stencil.engine.tally import Tally
+from triton_stencil.errors import InvalidRequest
+from triton_stencil.request.spellings import Stated
+
+Result = TypeVar("Result")
+
+CACHE_BYTES = 64 << 20
+ENTRY_BYTES = 4096
+THREADS = pool.QUICK_JOBS + pool.SLOW_JOBS + 4
+
+
+class Plans:
+    def __init__(self, table: TokenTable, tally: Tally) -> None:
+        self._pool = pool.WorkerPool(table)
+        self._tally = tally
+        # Apart, so that a queue of compiles never delays a finished answer.
+        self._compile_threads = ThreadPoolExecutor(THREADS, "stencil-compile")
+        self._check_threads = ThreadPoolExecutor(THREADS, "stencil-check")
+        # A plan or the reason for refusing, and the entry's size.
+        self._cache: LRUCache[Constraint, tuple[Plan | str, int]]
+        self._cache = LRUCache(CACHE_BYTES, getsizeof=lambda entry: entry[1])
+        self._compiling: dict[Constraint, asyncio.Task[Plan | str]] = {}
+
+    async def plan(self, stated: Stated) -> Plan:
+        constraint = stated.constraint
+        if entry := self._cache.get(constraint):
+            self._tally.add("constraint_cache_hits")
+            outcome = entry[0]
+        else:
+            if constraint not in self._compiling:
+                self._compiling[constraint] = asyncio.create_task(self._compile(constraint))
+            # Shielded: cancelling one request must not fail the others that wait.
+            outcome = await asyncio.shield(self._compiling[constraint])
+        if isinstance(outcome, str):
+            raise InvalidRequest(f"{stated.field}: {outcome}")
+        return outcome
+
+    async def check(self, constraint: Constraint, text: str) -> None:
+        """Raises `Violation`."""
+        await _in_thread(self._check_threads, lambda: self._pool.check(constraint, text))
+
+    async def _compile(self, constraint: Constraint) -> Plan | str:
+        started = time.perf_counter()
+        outcome: Plan | str
+        try:
+            outcome = await _in_thread(self._compile_threads, lambda: self._pool.plan(constraint))
+        except InvalidRequest as refusal:
+            outcome = str(refusal)
+        finally:
+            del self._compiling[constraint]
+            self._tally.add("constraint_compiles")
+            self._tally.add("constraint_compile_seconds", time.perf_counter() - started)
+        text = outcome if isinstance(outcome, str) else outcome.grammar + (outcome.guard or "")
+        size = ENTRY_BYTES + len(constraint.source) + len(text)
+        self._cache[constraint] = (outcome, min(size, CACHE_BYTES // 2))
+        return outcome
+
+    def close(self) -> None:
+        for threads in (self._compile_threads, self._check_threads):
+            threads.shutdown(wait=False, cancel_futures=True)
+        self._pool.close()
+
+
+async def _in_thread(threads: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:
+    return await asyncio.get_running_loop().run_in_executor(threads, work)

@@ -1,0 +1,1 @@
+"""What a user sent, in any spelling, to typed values."""

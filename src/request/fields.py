@@ -1,0 +1,105 @@
+"""How fields are read: nulls are unset, unknown keys are refused, strings mean what they say."""
+
+import difflib
+import json
+from collections.abc import Iterable
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    FiniteFloat,
+    ValidationError,
+    model_validator,
+)
+
+from triton_stencil.errors import InvalidRequest
+
+QUOTED_CHARACTERS = 60
+
+
+def load_json(text: str) -> Any:
+    """Raises `ValueError` with a message that is fit for a client."""
+    try:
+        return json.loads(text.removeprefix("\ufeff"), object_pairs_hook=_refuse_conflicts)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise ValueError(f"is not valid JSON: {error.msg} at {place}") from None
+    except RecursionError:
+        raise ValueError("is nested too deeply; flatten it") from None
+
+
+def _refuse_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        for key, value in pairs:
+            if members[key] != value:
+                raise ValueError(f"gives {quoted(key)} twice with different values; keep one")
+    return members
+
+
+def quoted(value: Any) -> str:
+    text = ascii(value)
+    return text if len(text) <= QUOTED_CHARACTERS else f"{text[:QUOTED_CHARACTERS]}..."
+
+
+def unknown_key(key: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(key[:QUOTED_CHARACTERS].lower(), list(known), 1, 0)[0]
+    return f"unknown key {quoted(key)}; the nearest known key is '{nearest}'"
+
+
+def _decoded(value: Any) -> Any:
+    return load_json(value) if isinstance(value, str) else value
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not a boolean")
+    return value
+
+
+def _boolean(value: Any) -> bool:
+    meaning = {"true": True, "false": False}.get(value.lower()) if isinstance(value, str) else value
+    if not isinstance(meaning, bool):
+        raise ValueError(f"must be true or false, not {quoted(value)}")
+    return meaning
+
+
+Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Number = Annotated[FiniteFloat, BeforeValidator(_not_boolean)]
+Boolean = Annotated[bool, BeforeValidator(_boolean)]
+# Triton's request parameters hold no arrays or objects, so those may come as JSON text.
+OR_JSON_TEXT = BeforeValidator(_decoded)
+
+
+class Fields(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _clean(cls, value: Any) -> Any:
+        value = _decoded(value)
+        if value is None:
+            return {}
+        if not isinstance(value, dict):
+            raise ValueError(f"must be a JSON object, not {quoted(value)}")
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        given = {key: item for key, item in value.items() if item is not None}
+        for key in given.keys() - known:
+            raise ValueError(unknown_key(key, known))
+        return given
+
+    @classmethod
+    def parse(cls, value: Any, name: str) -> Self:
+        """Raises `InvalidRequest`, with the place given as a JSON pointer below `name`."""
+        try:
+            return cls.model_validate(value)
+        except ValidationError as failure:
+            error = failure.errors(include_url=False)[0]
+        place = "/".join([name, *(quoted(part).strip("'") for part in error["loc"])])
+        if error["type"] == "value_error":
+            raise InvalidRequest(f"{place}: {error['ctx']['error']}")
+        problem = error["msg"].removeprefix("Input ").removeprefix("Field ")
+        sent = "" if error["type"] == "missing" else f" (got {quoted(error['input'])})"
+        raise InvalidRequest(f"{place}: {problem}{sent}")

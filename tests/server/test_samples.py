@@ -1,0 +1,50 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SAMPLES = ROOT / "samples"
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def streamed_text(events):
+    lines = [line.removeprefix("data:") for line in events.splitlines() if line]
+    return "".join(json.loads(line)["text_output"] for line in lines)
+
+
+def test_grpc_client(server):
+    answer = output_of(sys.executable, SAMPLES / "grpc_stream.py", server.address("grpc"))
+    assert list(json.loads(answer)) == ["name", "age"]
+
+
+def test_generate(server):
+    answer = json.loads(output_of(SAMPLES / "generate.sh", server.address("http")))
+    assert answer["text_output"] in ("positive", "negative")
+
+
+def test_generate_stream(server):
+    events = output_of(SAMPLES / "generate_stream.sh", server.address("http"))
+    assert re.fullmatch(r"\d+\.\d+\.\d+\.\d+", streamed_text(events))
+
+
+def test_perf_analyzer(server):
+    served = server.settled("stencil:requests_total")
+    refused = server.metric("stencil:requests_total", outcome="INVALID_ARG")
+    assert "Throughput" in output_of(SAMPLES / "perf_analyzer.sh", server.address("grpc"))
+    assert server.settled("stencil:requests_total") == served + 20
+    assert server.metric("stencil:requests_total", outcome="INVALID_ARG") == refused
+
+
+@pytest.mark.parametrize("source", ["greeting", "README"])
+def test_request_to_paste(server, source):
+    text = (server.log if source == "greeting" else ROOT / "README.md").read_text()
+    command = re.search(r"(?ms)^curl .*?}'$", text)[0]
+    events = output_of("sh", "-c", command.replace("127.0.0.1:8000", server.address("http")))
+    assert list(json.loads(streamed_text(events))) == ["city", "coastal"]

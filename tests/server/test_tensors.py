@@ -1,0 +1,104 @@
+import json
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.schemas import PERSON, PERSON_PROMPT, TICKET, TICKET_PROMPT
+from support.server import Refused
+
+EVERYTHING = {
+    f"return_{name}": True
+    for name in (
+        "finish_reason",
+        "cumulative_logprob",
+        "logprobs",
+        "num_input_tokens",
+        "num_output_tokens",
+    )
+}
+
+
+def test_plain_text_behaves_as_on_nvidias_backend(server):
+    sampling = {"temperature": "0", "ignore_eos": "true"}
+    (answer,) = server.responses("One two", sampling, return_num_output_tokens=True)
+    assert answer.keys() == {"text_output", "num_output_tokens"}
+    assert answer["num_output_tokens"] == [16]
+    assert answer["text_output"] == ["One two" + server.text("One two", **sampling)]
+
+
+def test_constrained_text_echoes_only_on_request(server):
+    sampling = {"guided_choice": ["yes"]}
+    assert server.generate("Well? ", sampling)["text_output"] == "yes"
+    echoed = server.generate("Well? ", sampling, exclude_input_in_output=False)
+    assert echoed["text_output"] == "Well? yes"
+
+
+def test_streamed_choices_add_up_to_the_whole_ones(server):
+    sampling = {"guided_json": PERSON, "n": 3, "seed": 5, "temperature": 1.3, "logprobs": 1}
+    (whole,) = server.responses(PERSON_PROMPT, sampling, **EVERYTHING)
+    chunks = server.responses(PERSON_PROMPT, sampling, stream=True, **EVERYTHING)
+    assert len(chunks) > 3
+    assert len(set(whole["text_output"])) > 1
+    assert chunks[0]["finish_reason"] == ["None"] * 3
+    assert chunks[-1]["finish_reason"] == whole["finish_reason"] == ["stop"] * 3
+    assert chunks[-1]["num_input_tokens"] == whole["num_input_tokens"]
+    for choice in range(3):
+        assert "".join(c["text_output"][choice] for c in chunks) == whole["text_output"][choice]
+        count = sum(c["num_output_tokens"][choice] for c in chunks)
+        positions = [p for c in chunks for p in json.loads(c["logprobs"][choice])]
+        assert count == len(positions) == whole["num_output_tokens"][choice]
+        total = sum(next(iter(position.values()))["logprob"] for position in positions)
+        assert math.isclose(total, whole["cumulative_logprob"][choice], abs_tol=0.01)
+
+
+def test_every_output_survives_the_generate_endpoint(server):
+    answer = server.generate(TICKET_PROMPT, {"guided_json": TICKET}, **EVERYTHING)
+    assert answer["logprobs"] == "null"
+    assert answer["cumulative_logprob"] < 0 < answer["num_input_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "inputs", "message"),
+    [
+        ("", {}, "text_input: is empty"),
+        (b"caf\xe9", {}, "text_input: byte 3"),
+        ("word " * 5000, {}, "text_input: .*2048"),
+        ("Hi", {"stream": True, "exclude_input_in_output": False}, "exclude_input_in_output"),
+        ("Hi", {"sampling": "{'n': 1}"}, "sampling_parameters: .*line 1, column 2"),
+        ("Hi", {"sampling": {"seed": 1}, "parameters": {"seed": 2}}, "seed: has different"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_refusals_reach_a_stream_with_their_code(server, prompt, inputs, message):
+    with pytest.raises(Refused, match=f"^INVALID_ARG: {message}"):
+        server.responses(prompt, **inputs)
+
+
+def test_a_bad_request_leaves_its_neighbours_alone(server):
+    with server.stream() as stream:
+        for number in range(20):
+            stream.send("Hi", {"guided_choice": ["ok"], "top_p": 7 if number % 2 else 1})
+        outcomes = []
+        for _ in range(20):
+            try:
+                outcomes.append(stream.receive())
+            except Refused:
+                outcomes.append(None)
+        assert outcomes.count(({"text_output": ["ok"]}, True)) == outcomes.count(None) == 10
+
+
+def test_seeded_long_prompts_are_served_and_repeatable(server):
+    def ask(number):
+        return server.text(f"{number} " + "word " * 1300, seed=number, max_tokens=4)
+
+    with ThreadPoolExecutor(4) as threads:
+        together = list(threads.map(ask, range(4)))
+    assert together[3] == ask(3)
+
+
+def test_prompts_stay_out_of_the_log(server):
+    server.text("Kumquat ledger", max_tokens=1)
+    with pytest.raises(Refused):
+        server.text("Kumquat ledger " * 3000)
+    assert "Kumquat" not in server.log.read_text()

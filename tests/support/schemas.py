@@ -1,0 +1,20 @@
+def record(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def string(most):
+    return {"type": "string", "maxLength": most}
+
+
+def chat(text):
+    return f"<|im_start|>user\n{text}<|im_end|>\n<|im_start|>assistant\n"
+
+
+TICKET = record(
+    department={"enum": ["billing", "technical_support"]},
+    needs_human_review={"type": "boolean"},
+    estimated_minutes={"type": "integer", "minimum": 1, "maximum": 90},
+)
+TICKET_PROMPT = chat("Triage as JSON: I was charged twice.")
+PERSON = record(full_name=string(30), home_town=string(30), employer=string(30))
+PERSON_PROMPT = chat("As JSON: Rosalind Achterberg of Middelburg works at Zeeland Tidal Energy.")
