@@ -1,0 +1,37 @@
+"""The `choice` constraint: one of a list of texts."""
+
+import json
+from collections.abc import Callable
+
+from triton_stencil.constraints.scanner import read_json
+from triton_stencil.constraints.types import Plan
+from triton_stencil.errors import InvalidRequest, Violation
+
+
+def plan_choice(source: str) -> Plan:
+    # In one terminal, a choice that starts another cannot mislead the lexer.
+    literals = (json.dumps(choice, ensure_ascii=False) for choice in _read(source))
+    options = " | ".join(literals).replace("\x7f", r"\u007f")
+    return Plan("lark", f"start: CHOICE\nCHOICE: {options}\n")
+
+
+def choice_checker(source: str) -> Callable[[str], None]:
+    choices = frozenset(_read(source))
+
+    def check(text: str) -> None:
+        if text not in choices:
+            raise Violation("the output is not one of the choices")
+
+    return check
+
+
+def _read(source: str) -> list[str]:
+    choices = read_json(source)
+    if not isinstance(choices, list) or not choices:
+        raise InvalidRequest('expected a list of at least one string, such as ["yes", "no"]')
+    for index, choice in enumerate(choices):
+        if not isinstance(choice, str):
+            raise InvalidRequest(f"/{index}: a choice must be a string; put it in quotes")
+        if any("\ud800" <= character <= "\udfff" for character in choice):
+            raise InvalidRequest(f"/{index}: half of a surrogate pair is not text; remove it")
+    return list(dict.fromkeys(choices))

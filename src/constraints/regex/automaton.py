@@ -1,0 +1,280 @@
+"""Matches an expression in one pass, by derivatives, building each state when first met.
+
+A formula says what the rest of the text must be: any of several clauses, each a set of
+demands that all hold. A look-ahead is one more demand. A look-behind has a formula of its own,
+which runs alongside from the start of the text.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from operator import ge
+
+from triton_stencil.constraints.regex import charsets, tree
+from triton_stencil.constraints.regex.tree import Node, UnsupportedPattern
+
+Formula = frozenset[frozenset["Demand"]]
+Behind = frozenset[Node]  # The look-behinds whose body ends at this position.
+
+TRUE: Formula = frozenset([frozenset()])
+FALSE: Formula = frozenset()
+MAX_STATES = 20_000
+
+
+@dataclass(eq=False, slots=True)
+class Demand:
+    """`head`, from `least` to `most` times, and then `rest`. A formula is a head half read."""
+
+    head: "Node | Formula | Negation"
+    least: int
+    most: int | None
+    rest: "Demand | None"
+    # Of two demands with one shape, the one with more repeats to spare covers the other.
+    shape: int = 0
+    spare: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Negation:
+    formula: Formula
+
+
+@dataclass(eq=False, slots=True)
+class State:
+    formula: Formula
+    trackers: tuple[Formula, ...]
+    behind: Behind
+    accepts: bool
+    following: dict[str, "State"] = field(default_factory=dict)
+
+
+_AT_END = Demand(tree.EMPTY, 1, 1, None, shape=-1)
+_ANYTHING = Demand(tree.ANY_TEXT, 1, 1, None, shape=-2)
+
+
+def _only(demand: Demand) -> Formula:
+    return TRUE if demand is _ANYTHING else frozenset([frozenset([demand])])
+
+
+def _all(left: Formula, right: Formula) -> Formula:
+    return right if left == TRUE else frozenset(a | b for a in left for b in right)
+
+
+def _any(formulas: Iterable[Formula]) -> Formula:
+    clauses = FALSE.union(*formulas)
+    return TRUE if frozenset() in clauses else clauses
+
+
+def _pruned(formula: Formula) -> Formula:
+    """Drop covered demands, or `(a+b?){1,500}` would track 500 counts at once."""
+    counted = [(*clause,)[0] for clause in formula if len(clause) == 1]
+    kept: dict[int, list[Demand]] = {}
+    covered = []
+    for demand in sorted(counted, key=lambda demand: demand.spare, reverse=True):
+        rivals = kept.setdefault(demand.shape, [])
+        if any(all(map(ge, rival.spare, demand.spare)) for rival in rivals):
+            covered.append(frozenset([demand]))
+        else:
+            rivals.append(demand)
+    return formula.difference(covered)
+
+
+class Automaton:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._looks = [
+            part for part in tree.walk(node) if isinstance(part, tree.Look) and part.behind
+        ]
+        for look in self._looks:
+            if any(isinstance(p, tree.Look) and not p.behind for p in tree.walk(look.body)):
+                raise UnsupportedPattern(
+                    r"a look-behind that holds a look-ahead, $ or \b cannot be enforced; "
+                    "move that part out of it"
+                )
+        self._looks.sort(key=lambda look: len(list(tree.walk(look))))  # Inner ones first.
+        self._forget()
+
+    def _forget(self) -> None:
+        self._demands: dict[object, Demand] = {}
+        self._shapes: dict[object, int] = {}
+        self._chains: dict[tuple[Node, Demand], Demand] = {}
+        self._states: dict[object, State] = {}
+        tails = (tree.sequence([tree.ANY_TEXT, look.body]) for look in self._looks)
+        self.start = self._state(self._whole(self._node), tuple(map(self._whole, tails)))
+
+    @cached_property
+    def alphabet(self) -> list[charsets.Ranges]:
+        """Groups of characters that behave alike."""
+        parts = tree.walk(self._node)
+        return charsets.partition(part.ranges for part in parts if isinstance(part, tree.Chars))
+
+    @cached_property
+    def _stand_ins(self) -> tuple[list[int], list[str]]:
+        spans = sorted((first, chr(group[0][0])) for group in self.alphabet for first, _ in group)
+        return [first for first, _ in spans], [character for _, character in spans]
+
+    def matches(self, text: str) -> bool:
+        if len(self._states) > MAX_STATES:
+            self._forget()
+        state = self.start
+        for character in text:
+            state = state.following.get(character) or self.step(state, character)
+        return state.accepts
+
+    def step(self, state: State, character: str) -> State:
+        if known := state.following.get(character):
+            return known
+        firsts, stand_ins = self._stand_ins
+        stand_in = stand_ins[bisect_right(firsts, ord(character)) - 1]
+        if stand_in not in state.following:
+            formula, *trackers = (
+                self._derive(formula, ord(stand_in), state.behind)
+                for formula in (state.formula, *state.trackers)
+            )
+            state.following[stand_in] = self._state(formula, tuple(trackers))
+        state.following[character] = state.following[stand_in]
+        return state.following[character]
+
+    def _state(self, formula: Formula, trackers: tuple[Formula, ...]) -> State:
+        if formula in (TRUE, FALSE):
+            trackers = ()
+        if (formula, trackers) not in self._states:
+            behind: Behind = frozenset()
+            for look, tracker in zip(self._looks, trackers, strict=False):
+                if self._accepts(tracker, behind):
+                    behind |= {look}
+            accepts = self._accepts(formula, behind)
+            self._states[formula, trackers] = State(formula, trackers, behind, accepts)
+        return self._states[formula, trackers]
+
+    def _demand(
+        self, head: Node | Formula | Negation, least: int, most: int | None, rest: Demand | None
+    ) -> Demand:
+        key = head, least, most, rest
+        if key not in self._demands:
+            counted = least == 0 and most is not None
+            outline = head, least, "counted" if counted else most, rest and rest.shape
+            shape = self._shapes.setdefault(outline, len(self._shapes))
+            spare = ((most or 0,) if counted else ()) + (rest.spare if rest else ())
+            self._demands[key] = Demand(head, least, most, rest, shape, spare)
+        return self._demands[key]
+
+    def _then(self, node: Node, rest: Demand) -> Demand:
+        if node is tree.ANY_TEXT and rest in (_AT_END, _ANYTHING):
+            return _ANYTHING
+        if isinstance(node, tree.Repeat):
+            return self._demand(node.body, node.least, node.most, rest)
+        if not isinstance(node, tree.Sequence):
+            return self._demand(node, 1, 1, rest)
+        if (node, rest) not in self._chains:
+            chain = rest
+            for item in reversed(node.items):
+                chain = self._then(item, chain)
+            self._chains[node, rest] = chain
+        return self._chains[node, rest]
+
+    def _whole(self, node: Node) -> Formula:
+        if isinstance(node, tree.Not):
+            return self._not(self._whole(node.body))
+        if not isinstance(node, tree.Both):
+            return _only(self._then(node, _AT_END))
+        formula = TRUE
+        for item in node.items:
+            formula = _all(formula, self._whole(item))
+        return formula
+
+    def _not(self, formula: Formula) -> Formula:
+        if formula in (TRUE, FALSE):
+            return FALSE if formula else TRUE
+        return _only(self._demand(Negation(formula), 1, 1, None))
+
+    def _skipping(self, head: Node | Formula, behind: Behind) -> Formula:
+        """What the rest of the text must be for `head` to match nothing here."""
+        match head:
+            case frozenset():
+                return TRUE if self._accepts(head, behind) else FALSE
+            case tree.Sequence():
+                formula = TRUE
+                for item in head.items:
+                    if not (formula := _all(formula, self._skipping(item, behind))):
+                        break
+                return formula
+            case tree.Either():
+                return _any(self._skipping(item, behind) for item in head.items)
+            case tree.Repeat():
+                return self._skipping(head.body, behind) if head.least else TRUE
+            case tree.Look(behind=True):
+                return TRUE if (head in behind) != head.negated else FALSE
+            case tree.Look():
+                ahead = _only(self._then(head.body, _ANYTHING))
+                return self._not(ahead) if head.negated else ahead
+            case tree.Both() | tree.Not():
+                return self._skipping(self._whole(head), behind)
+        return FALSE
+
+    def _accepts(self, formula: Formula, behind: Behind) -> bool:
+        return any(all(self._ends(demand, behind) for demand in clause) for clause in formula)
+
+    def _ends(self, demand: Demand | None, behind: Behind) -> bool:
+        while demand:
+            if isinstance(demand.head, Negation):
+                return not self._accepts(demand.head.formula, behind)
+            if demand.least and not self._accepts(self._skipping(demand.head, behind), behind):
+                return False
+            demand = demand.rest
+        return True
+
+    def _derive(self, formula: Formula, code: int, behind: Behind) -> Formula:
+        if formula in (TRUE, FALSE):
+            return formula
+        options = []
+        for clause in formula:
+            option = TRUE
+            for demand in clause:
+                if not (option := _all(option, self._advance(demand, None, code, behind))):
+                    break
+            options.append(option)
+        return _pruned(_any(options))
+
+    def _advance(self, demand: Demand, stop: Demand | None, code: int, behind: Behind) -> Formula:
+        """Read one character with some link of the chain from `demand` up to `stop`."""
+        options, condition = [], TRUE
+        while demand is not stop and condition:
+            head, rest = demand.head, demand.rest
+            if isinstance(head, Negation):
+                return self._not(self._derive(head.formula, code, behind))
+            if rest is None:
+                options.append(condition if demand is _ANYTHING else FALSE)
+                break
+            skipped = TRUE
+            if demand.least:
+                skipped = self._derive(self._skipping(head, behind), code, behind)
+            for least, needed in ((max(demand.least - 1, 0), TRUE), (0, skipped)):
+                if needed:
+                    most = demand.most and demand.most - 1
+                    after = rest if most == 0 else self._demand(head, least, most, rest)
+                    entered = self._enter(head, after, code, behind)
+                    options.append(_all(condition, _all(needed, entered)))
+                if demand.least <= 1:
+                    break
+            condition, demand = _all(condition, skipped), rest
+        return _any(options)
+
+    def _enter(self, head: Node | Formula, rest: Demand, code: int, behind: Behind) -> Formula:
+        match head:
+            case tree.Chars():
+                return _only(rest) if charsets.contains(head.ranges, code) else FALSE
+            case tree.Either():
+                return _any(self._enter(item, rest, code, behind) for item in head.items)
+            case tree.Sequence() | tree.Repeat():
+                chain = self._then(head, rest)
+                return TRUE if chain is _ANYTHING else self._advance(chain, rest, code, behind)
+            case tree.Both() | tree.Not():
+                return self._enter(self._whole(head), rest, code, behind)
+            case frozenset():
+                inside = self._derive(head, code, behind)
+                if rest is _AT_END or not inside:
+                    return inside
+                return _only(self._demand(inside, 1, 1, rest))
+        return FALSE

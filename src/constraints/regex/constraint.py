@@ -1,0 +1,59 @@
+"""The `regex` constraint: a full match that both Python and JavaScript would confirm."""
+
+from collections.abc import Callable
+
+import interegular
+
+from triton_stencil.constraints.regex import tree
+from triton_stencil.constraints.regex.automaton import Automaton
+from triton_stencil.constraints.regex.flatten import explore
+from triton_stencil.constraints.regex.lookaround import without_looks
+from triton_stencil.constraints.regex.syntax import parse
+from triton_stencil.constraints.regex.terminal import terminal
+from triton_stencil.constraints.regex.tree import Node, UnsupportedPattern
+from triton_stencil.constraints.types import Plan
+from triton_stencil.errors import InvalidRequest, Violation
+
+# Larger automata are left to llguidance, which builds only the states that it meets.
+MAX_VALIDATED_STATES = 200
+
+
+def plan_regex(pattern: str) -> Plan:
+    node = parse(pattern, "portable")
+    if matches_nothing(node):
+        raise InvalidRequest(
+            "no text matches this pattern; look for an empty class, "
+            "an anchor in the middle, or look-arounds that contradict each other"
+        )
+    grammar = f"start: TEXT\nTEXT: {terminal(without_looks(node))}\n"
+    return Plan("lark", grammar, notes=_notes(pattern, node))
+
+
+def regex_checker(pattern: str) -> Callable[[str], None]:
+    automaton = Automaton(parse(pattern, "portable"))
+
+    def check(text: str) -> None:
+        if not automaton.matches(text):
+            raise Violation("the output does not match the regex")
+
+    return check
+
+
+def matches_nothing(node: Node) -> bool:
+    """By interegular's automaton, where that is small. False when it is not."""
+    if not tree.holds(node, tree.Look, tree.Both, tree.Not):
+        return node is tree.NOTHING
+    try:
+        return bool(explore(Automaton(node), MAX_VALIDATED_STATES).empty())
+    except UnsupportedPattern:
+        return False
+
+
+def _notes(pattern: str, node: Node) -> tuple[str, ...]:
+    try:
+        unbounded = interegular.parse_pattern(pattern).lengths[1] is None
+    except Exception:  # It reads a part of the dialect, and fails in many ways on the rest.
+        unbounded = tree.lengths(node)[1] == float("inf")
+    if unbounded:
+        return ("a repetition has no upper bound, so a model may run on until max_tokens",)
+    return ()

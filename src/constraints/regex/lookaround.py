@@ -1,0 +1,94 @@
+"""Rewrites anchors and look-arounds as intersections, which llguidance can enforce."""
+
+from itertools import groupby
+
+from triton_stencil.constraints.regex import tree
+from triton_stencil.constraints.regex.flatten import flatten
+from triton_stencil.constraints.regex.tree import Look, Node
+
+MAX_PATHS = 64
+
+
+class _Entangled(Exception):
+    """No intersection says the same, so it takes an automaton."""
+
+
+def without_looks(node: Node) -> Node:
+    """An expression for the texts that `node` matches whole. Raises `UnsupportedPattern`."""
+    try:
+        return _resolve(node, from_start=True)
+    except _Entangled:
+        return flatten(node)
+
+
+def _resolve(node: Node, from_start: bool) -> Node:
+    return tree.either(_join(_behind_first(path), from_start) for path in _paths(node))
+
+
+def _paths(node: Node) -> list[list[Node]]:
+    """Multiply alternatives out until every look-around stands in a plain sequence."""
+    if isinstance(node, Look) or not tree.holds(node, Look):
+        return [[node]]
+    match node:
+        case tree.Either():
+            plain = [item for item in node.items if not tree.holds(item, Look)]
+            looking = [path for item in node.items if item not in plain for path in _paths(item)]
+            return [[tree.either(plain)], *looking] if plain else looking
+        case tree.Repeat(most=1):
+            return [[], *_paths(node.body)]
+        case tree.Sequence():
+            paths: list[list[Node]] = [[]]
+            for item in node.items:
+                tails = _paths(item)
+                paths = [path + tail for path in paths for tail in tails]
+                if len(paths) > MAX_PATHS:
+                    raise _Entangled
+            return paths
+    raise _Entangled
+
+
+def _behind_first(path: list[Node]) -> list[Node]:
+    runs = groupby(path, key=lambda item: isinstance(item, Look))
+    return [
+        item
+        for _, run in runs
+        for item in sorted(run, key=lambda item: isinstance(item, Look) and not item.behind)
+    ]
+
+
+def _join(path: list[Node], from_start: bool) -> Node:
+    before: list[Node] = []
+    for place, item in enumerate(path):
+        if not isinstance(item, Look):
+            before.append(item)
+            continue
+        so_far = tree.sequence(before)
+        if item.behind:
+            before = [_ending(so_far, item, from_start)]
+            continue
+        still_at_start = from_start and so_far is tree.EMPTY
+        rest = _join(path[place + 1 :], still_at_start)
+        if item is tree.END:
+            return so_far if tree.matches_empty(rest) else tree.NOTHING
+        ahead = _resolve(tree.sequence([item.body, tree.ANY_TEXT]), still_at_start)
+        return tree.sequence([so_far, _meeting(rest, ahead, item.negated)])
+    return tree.sequence(before)
+
+
+def _ending(so_far: Node, look: Look, from_start: bool) -> Node:
+    inner = [part for part in tree.walk(look.body) if isinstance(part, Look)]
+    sees_enough = from_start or (
+        not inner and tree.lengths(so_far)[0] >= tree.lengths(look.body)[1]
+    )
+    if not sees_enough or not all(part.behind for part in inner):
+        raise _Entangled
+    if look is tree.START:
+        return tree.EMPTY if tree.matches_empty(so_far) else tree.NOTHING
+    ending = _resolve(tree.sequence([tree.ANY_TEXT, look.body]), from_start)
+    return _meeting(so_far, ending, look.negated)
+
+
+def _meeting(node: Node, condition: Node, negated: bool) -> Node:
+    if node is tree.EMPTY:
+        return node if tree.matches_empty(condition) != negated else tree.NOTHING
+    return tree.both([node, tree.Not(condition) if negated else condition])

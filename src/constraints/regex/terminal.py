@@ -1,0 +1,93 @@
+"""Writes an expression without look-arounds as a terminal of llguidance's Lark."""
+
+import json
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import groupby
+
+from triton_stencil.constraints.regex import charsets, tree
+from triton_stencil.constraints.regex.charsets import Ranges
+from triton_stencil.constraints.regex.tree import Node
+
+# A regex for one character of a set, safe to put a quantifier after.
+Spelling = Callable[[Ranges], str]
+
+_ESCAPED_IN_JSON = charsets.union([(0, 0x1F), *charsets.of('"\\')])
+_PLAIN_IN_JSON = charsets.complement(_ESCAPED_IN_JSON)
+
+
+def _character(code: int) -> str:
+    return chr(code) if code < 128 and chr(code).isalnum() else f"\\x{{{code:x}}}"
+
+
+def as_text(ranges: Ranges) -> str:
+    if len(ranges) == 1 and ranges[0][0] == ranges[0][1]:
+        return _character(ranges[0][0])
+    spans = (_character(a) if a == b else f"{_character(a)}-{_character(b)}" for a, b in ranges)
+    return f"[{''.join(spans)}]" if ranges else r"[^\s\S]"
+
+
+@lru_cache(maxsize=1024)
+def as_json(ranges: Ranges) -> str:
+    """The spelling of `json.dumps(ensure_ascii=False)`."""
+    plain = charsets.intersection(ranges, _PLAIN_IN_JSON)
+    endings: dict[str, str] = {}
+    for first, last in charsets.intersection(ranges, _ESCAPED_IN_JSON):
+        for code in range(first, last + 1):
+            escape = json.dumps(chr(code))[2:-1]
+            endings[escape[:-1]] = endings.get(escape[:-1], "") + escape[-1]
+    if not endings:
+        return as_text(plain)
+    escapes = "|".join(stem + as_text(charsets.of(last)) for stem, last in endings.items())
+    return rf"(?:{as_text(plain)}|\\(?:{escapes}))" if plain else rf"(?:\\(?:{escapes}))"
+
+
+def quantifier(least: int, most: int | None) -> str:
+    """As regexes, Lark and GBNF all write it."""
+    short = {(0, None): "*", (1, None): "+", (0, 1): "?"}
+    return short.get((least, most)) or f"{{{least},{'' if most is None else most}}}"
+
+
+def terminal(node: Node, spell: Spelling = as_text) -> str:
+    """One Lark atom, which needs no brackets around it."""
+    if _is_plain(node):
+        return f"/{_regex(node, spell)}/" if node is not tree.EMPTY else '""'
+    match node:
+        case tree.Sequence():
+            parts = []
+            for plain, run in groupby(node.items, _is_plain):
+                parts += [tree.sequence(run)] if plain else list(run)
+            return f"({' '.join(terminal(part, spell) for part in parts)})"
+        case tree.Either():
+            return f"({' | '.join(terminal(item, spell) for item in node.items)})"
+        case tree.Repeat():
+            return f"({terminal(node.body, spell)}{quantifier(node.least, node.most)})"
+        case tree.Both() | tree.Not():
+            items = node.items if isinstance(node, tree.Both) else (node,)
+            # A bare ~ also matches broken UTF-8 and broken escapes.
+            wanted = [item for item in items if not isinstance(item, tree.Not)] or [tree.ANY_TEXT]
+            terms = [terminal(item, spell) for item in wanted]
+            terms += [f"~{terminal(i.body, spell)}" for i in items if isinstance(i, tree.Not)]
+            return f"({' & '.join(terms)})"
+    raise TypeError(f"{type(node).__name__} has no place in a terminal")
+
+
+def _is_plain(node: Node) -> bool:
+    return not tree.holds(node, tree.Both, tree.Not)
+
+
+def _regex(node: Node, spell: Spelling) -> str:
+    match node:
+        case tree.Chars():
+            return spell(node.ranges)
+        case tree.Sequence():
+            return "".join(_regex(item, spell) for item in node.items)
+        case tree.Either():
+            options = "|".join(_regex(item, spell) for item in node.items)
+            return f"(?:{options})" if node.items else as_text(())
+        case tree.Repeat():
+            body = _regex(node.body, spell)
+            if isinstance(node.body, tree.Sequence | tree.Repeat):
+                body = f"(?:{body})"
+            return body + quantifier(node.least, node.most)
+    raise TypeError(f"{type(node).__name__} has no place in a regex")
