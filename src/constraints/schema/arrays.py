@@ -1,0 +1,93 @@
+"""An array shape as Lark rules."""
+
+from collections.abc import Callable, Iterator
+from itertools import product
+
+from triton_stencil.constraints.schema.grammar import Grammar, Symbols
+from triton_stencil.constraints.schema.meet import both
+from triton_stencil.constraints.schema.negation import negation
+from triton_stencil.constraints.schema.shapes import Array, Node, Place, pointer
+from triton_stencil.constraints.schema.style import Punctuation
+from triton_stencil.errors import InvalidRequest
+
+MAX_STATES = 20_000
+_OPEN, _CLOSE = '"["', '"]"'
+
+# The items written so far, and how many of them each tally has counted.
+_State = tuple[int, tuple[int, ...]]
+
+
+class ArrayWriter:
+    def __init__(
+        self, shape: Array, grammar: Grammar, marks: Punctuation, symbol: Callable[[Node], str]
+    ) -> None:
+        self._shape = shape
+        self._grammar = grammar
+        self._marks = marks
+        self._symbol = symbol
+        self._names: dict[_State, str] = {}
+        self._pending: list[_State] = []
+        # Positions from here on differ only in how many more items may follow.
+        self._uniform_from = max([len(shape.prefix), *[tally.start for tally in shape.tallies]])
+        # The symbols used at each position of the prefix, then at all later ones.
+        self.items: list[dict[str, None]] = [{} for _ in range(len(shape.prefix) + 1)]
+
+    def alternatives(self, place: Place) -> list[Symbols]:
+        start = (0, (0,) * len(self._shape.tallies))
+        opening = (_OPEN, *self._marks.gap)
+        options = [opening + rest for rest in self._continuations(start, ())]
+        for state in self._pending:
+            if len(self._pending) > MAX_STATES:
+                raise InvalidRequest(
+                    f"{pointer(place)}: too many items to count; "
+                    "lower minItems, maxItems, minContains or maxContains"
+                )
+            self._grammar.rules[self._names[state]] = self._continuations(state, self._marks.comma)
+        return options
+
+    def _continuations(self, state: _State, comma: Symbols) -> list[Symbols]:
+        shape, (position, counts) = self._shape, state
+        tallied = all(n >= tally.least for n, tally in zip(counts, shape.tallies, strict=True))
+        room = None if shape.most is None else shape.most - position
+        options: list[Symbols] = []
+        if tallied and position >= shape.least:
+            options.append((_CLOSE,))
+        steps = list(self._steps(state)) if room != 0 else []
+        steady = tallied and position >= self._uniform_from and len(steps) == 1
+        for node, after in steps:
+            symbol = self._symbol(node)
+            self.items[min(position, len(shape.prefix))][symbol] = None
+            item = (symbol, *self._marks.gap)
+            if steady and after == counts:
+                run = self._grammar.separated(item, self._marks.comma, shape.least - position, room)
+                options.append((*comma, *run, _CLOSE))
+            else:
+                options.append((*comma, *item, self._name(position + 1, after)))
+        return options
+
+    def _steps(self, state: _State) -> Iterator[tuple[Node, tuple[int, ...]]]:
+        """What the next item can be, each with the counts that it leads to."""
+        position, counts = state
+        ways = []
+        for tally, count in zip(self._shape.tallies, counts, strict=True):
+            if position < tally.start or (tally.most is None and count >= tally.least):
+                ways.append([(None, count)])
+                continue
+            missed = None if tally.most is None else negation(tally.item)
+            hit = [(tally.item, count + 1)] if count != tally.most else []
+            ways.append([(missed, count), *hit])
+        for way in product(*ways):
+            node = self._shape.item(position)
+            for condition, _ in way:
+                node = both(node, condition) if condition else node
+            if not node.is_known_empty():
+                yield node, tuple(count for _, count in way)
+
+    def _name(self, position: int, counts: tuple[int, ...]) -> str:
+        if self._shape.most is None:
+            position = min(position, max(self._uniform_from, self._shape.least))
+        state = (position, counts)
+        if state not in self._names:
+            self._names[state] = self._grammar.rule()
+            self._pending.append(state)
+        return self._names[state]

@@ -1,0 +1,232 @@
+"""The keywords that speak of one type, read into shapes."""
+
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from fractions import Fraction
+from functools import reduce
+from typing import Any
+
+from triton_stencil.constraints.schema.checker import pattern_of
+from triton_stencil.constraints.schema.formats import FORMATS
+from triton_stencil.constraints.schema.meet import both, union
+from triton_stencil.constraints.schema.negation import negation
+from triton_stencil.constraints.schema.scalars import admits_key, meet_numbers
+from triton_stencil.constraints.schema.shapes import (
+    ANY_ARRAY,
+    ANY_NUMBER,
+    ANY_OBJECT,
+    ANY_STRING,
+    ANYTHING,
+    EVERY_SHAPE,
+    FALSE,
+    NOTHING,
+    NULL,
+    TRUE,
+    Array,
+    Bound,
+    Member,
+    Node,
+    Number,
+    Object,
+    Rational,
+    Shape,
+    Shapes,
+    String,
+    Tally,
+    Test,
+)
+
+Schema = dict[str, Any]
+# The node of the subschema at a keyword, and at a key or an index under it.
+Child = Callable[..., Node]
+
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+_STRING = {"minLength", "maxLength", "pattern", "stencil:pattern", "format"}
+_ARRAY = {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"}
+_OBJECT = {
+    *("properties", "required", "patternProperties", "additionalProperties", "propertyNames"),
+    *("minProperties", "maxProperties", "dependencies", "dependentRequired"),
+}
+TYPE_KEYWORDS = frozenset({"type"} | _BOUNDS | _STRING | _ARRAY | _OBJECT)
+_TYPES = ("object", "array", "string", "number", "boolean", "null")
+_INTEGER = Number(integer=True, step=1)
+_WORDS: dict[str, Shapes] = {"boolean": (TRUE, FALSE), "null": (NULL,)}
+
+
+def typed_shapes(schema: Schema, child: Child, opposed: Child) -> Shapes:
+    """`opposed` gives the nodes of subschemas that a value is required not to fit."""
+    if TYPE_KEYWORDS.isdisjoint(schema):
+        return EVERY_SHAPE
+    types = schema.get("type", _TYPES)
+    shapes: list[Shape] = []
+    for name in [types] if isinstance(types, str) else types:
+        if name == "string":
+            shapes.append(ANY_STRING if _STRING.isdisjoint(schema) else _string(schema))
+        elif name == "object":
+            shapes.append(ANY_OBJECT if _OBJECT.isdisjoint(schema) else _object(schema, child))
+        elif name == "array":
+            plain = _ARRAY.isdisjoint(schema)
+            shapes.append(ANY_ARRAY if plain else _array(schema, child, opposed))
+        elif name in _WORDS:
+            shapes += _WORDS[name]
+        elif number := _number(schema, _INTEGER if name == "integer" else ANY_NUMBER):
+            shapes.append(number)
+    return tuple(shapes)
+
+
+def constant_shapes(values: Iterable[Any]) -> Shapes:
+    listed = list(values)
+    if all(type(value) is str for value in listed):
+        return (String(tuple(dict.fromkeys(listed))),) if listed else ()
+    return union(map(_constant, listed))
+
+
+def _constant(value: Any) -> Shape:
+    def node(item: Any) -> Node:
+        return Node(lambda: (_constant(item),))
+
+    if value is None or isinstance(value, bool):
+        return NULL if value is None else TRUE if value else FALSE
+    if isinstance(value, str):
+        return String((value,))
+    if isinstance(value, list):
+        return Array(tuple(map(node, value)), NOTHING, len(value))
+    if isinstance(value, dict):
+        others = Member(Node.of(String(excluded=frozenset(value))), NOTHING)
+        return Object({key: node(value[key]) for key in value}, dict.fromkeys(value), (others,))
+    return Number((_exact(value),))
+
+
+def _exact(value: int | Decimal) -> Rational:
+    return value if isinstance(value, int) else Fraction(value)
+
+
+def _limit(schema: Schema, keyword: str) -> int | None:
+    return int(schema[keyword]) if keyword in schema else None
+
+
+def _number(schema: Schema, start: Number) -> Number | None:
+    if _BOUNDS.isdisjoint(schema):
+        return start
+
+    def bounds(inclusive: str, exclusive: str) -> Iterable[Bound]:
+        strict = schema.get(exclusive, False)  # Draft 4 has a flag here, later drafts a number.
+        if inclusive in schema:
+            yield Bound(_exact(schema[inclusive]), strict is True)
+        if not isinstance(strict, bool):
+            yield Bound(_exact(strict), True)
+
+    limits = [Number(low=low) for low in bounds("minimum", "exclusiveMinimum")]
+    limits += [Number(high=high) for high in bounds("maximum", "exclusiveMaximum")]
+    if "multipleOf" in schema:
+        limits.append(Number(step=_exact(schema["multipleOf"])))
+    shape: Number | None = start
+    for limit in limits:
+        shape = shape and meet_numbers(shape, limit)
+    return shape
+
+
+def _string(schema: Schema) -> String:
+    tests = []
+    if (pattern := pattern_of(schema)) is not None:
+        tests.append(Test("pattern", pattern))
+    if schema.get("format") in FORMATS:
+        tests.append(Test("format", schema["format"]))
+    least, most = _limit(schema, "minLength") or 0, _limit(schema, "maxLength")
+    return String(least=least, most=most, tests=frozenset(tests))
+
+
+def _array(schema: Schema, child: Child, opposed: Child) -> Array:
+    old_tuple = isinstance(schema.get("items"), list)
+    first, then = ("items", "additionalItems") if old_tuple else ("prefixItems", "items")
+    prefix = tuple(child(first, at) for at in range(len(schema.get(first, ()))))
+    judged = [ANYTHING] if then in schema else []
+    tallies = []
+    if "contains" in schema:
+        judged.append(child("contains"))
+        if least := int(schema.get("minContains", 1)):
+            tallies.append(Tally(child("contains"), least))
+        if "maxContains" in schema:
+            tallies.append(Tally(opposed("contains"), 0, int(schema["maxContains"])))
+    return Array(
+        prefix,
+        child(then) if then in schema else ANYTHING,
+        _limit(schema, "minItems") or 0,
+        _limit(schema, "maxItems"),
+        schema.get("uniqueItems") or None,
+        tuple(tallies),
+        len(prefix),
+        tuple(judged),
+    )
+
+
+def _object(schema: Schema, child: Child) -> Object:
+    properties = {key: child("properties", key) for key in schema.get("properties", ())}
+    declared = frozenset(properties)
+    patterns = schema.get("patternProperties", ())
+    rules = [
+        Member(_keys(Test("pattern", pattern)), child("patternProperties", pattern))
+        for pattern in patterns
+    ]
+    judged = [rule.key for rule in rules]
+    if "propertyNames" in schema:
+        rules.append(Member(negation(child("propertyNames")), NOTHING))
+    for key in properties if rules else ():
+        values = [rule.value for rule in rules if admits_key(rule.key, key)]
+        properties[key] = reduce(both, values, properties[key])
+    if "additionalProperties" in schema:
+        unmatched = frozenset([Test("pattern", pattern, False) for pattern in patterns])
+        others = Node.of(String(excluded=declared, tests=unmatched))
+        rules.append(Member(others, child("additionalProperties")))
+        judged.append(ANYTHING)
+    elif properties:
+        judged.append(Node(lambda: (String(tuple(properties)),)))
+    clauses = [
+        frozenset([(key, False), (needed, True)])
+        for keyword in ("dependencies", "dependentRequired")
+        for key, needs in schema.get(keyword, {}).items()
+        if isinstance(needs, list)
+        for needed in needs
+        if needed != key
+    ]
+    return Object(
+        properties,
+        dict.fromkeys(schema.get("required", ())),
+        tuple([rule for rule in rules if rule.value is not ANYTHING]),
+        clauses=frozenset(clauses),
+        least=_limit(schema, "minProperties") or 0,
+        most=_limit(schema, "maxProperties"),
+        lists_keys="properties" in schema,
+        invites_keys=bool(patterns) or schema.get("additionalProperties", False) is not False,
+        judged=tuple(judged),
+    )
+
+
+def _keys(test: Test) -> Node:
+    return Node.of(String(tests=frozenset([test])))
+
+
+def apply_unevaluated(shape: Shape, schema: Schema, child: Child) -> Shape:
+    """Apply `unevaluated*` to the parts of a value that no other keyword has judged."""
+    if isinstance(shape, Object) and "unevaluatedProperties" in schema:
+        value = child("unevaluatedProperties")
+        keys = reduce(both, map(negation, shape.judged), ANYTHING)
+        return shape._replace(
+            properties={
+                key: both(own, value) if admits_key(keys, key) else own
+                for key, own in shape.properties.items()
+            },
+            rules=(*shape.rules, Member(keys, value)),
+            invites_keys=shape.invites_keys or value is not NOTHING,
+            judged=(ANYTHING,),
+        )
+    if isinstance(shape, Array) and "unevaluatedItems" in schema and ANYTHING not in shape.judged:
+        options = (*shape.judged, child("unevaluatedItems"))
+        item = Node(lambda: union(one for option in options for one in option.shapes()))
+        length = max(len(shape.prefix), shape.judged_prefix)
+        prefix = [
+            shape.item(at) if at < shape.judged_prefix else both(shape.item(at), item)
+            for at in range(length)
+        ]
+        return shape._replace(prefix=tuple(prefix), rest=both(shape.rest, item), judged=(ANYTHING,))
+    return shape

@@ -1,0 +1,83 @@
+"""Questions about the texts of a Lark grammar, answered by walking it a byte at a time."""
+
+from copy import copy
+from functools import cache
+
+from llguidance import LLMatcher
+
+from triton_stencil.constraints.engines import LIMITS
+from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.errors import InvalidRequest
+
+# Follows each text in a grammar of several languages, so that a number has an end.
+END = b"\n"
+_BYTES = 256
+_vocabulary = cache(Vocabulary.of_bytes)
+
+
+class TooComplex(InvalidRequest):
+    """llguidance gave up."""
+
+
+def selector(language: int) -> bytes:
+    """What precedes the texts of one language in a grammar of several."""
+    return b"%d:" % language
+
+
+def matches_something(terminal: str) -> bool:
+    # The second alternative keeps an empty first one from being an error.
+    return ord("1") in Walker(f'start: TEXT | "0"\nTEXT: "1" ({terminal})').next_bytes(b"")
+
+
+class Walker:
+    """Blocks while it compiles. One thread at a time."""
+
+    def __init__(self, grammar: str) -> None:
+        source = LLMatcher.grammar_from_lark(grammar)
+        self._matcher = LLMatcher(_vocabulary().llguidance, source, log_level=0, limits=LIMITS)
+        self._text = b""
+        self._raise_failure()
+
+    def fork(self) -> "Walker":
+        fork = copy(self)
+        fork._matcher = self._matcher.deep_copy()
+        return fork
+
+    def next_bytes(self, text: bytes) -> list[int]:
+        """The bytes that can follow `text`: none if it is whole or the grammar rejects it."""
+        if not self._move_to(text) or self._matcher.is_stopped():
+            return []
+        allowed = self._matcher.compute_logit_bias()
+        self._raise_failure()
+        return [byte for byte in range(_BYTES) if allowed[byte]]
+
+    def count(self, start: bytes, limit: int) -> int:
+        """How many texts begin with `start`, up to `limit`. Each must finish with END."""
+        whole, open_texts = 0, [start]
+        for done, text in enumerate(open_texts):
+            if whole + len(open_texts) - done >= limit:
+                return limit
+            if self._move_to(text):
+                text += self._matcher.compute_ff_bytes()
+            if text.endswith(END):
+                whole += 1
+            else:
+                open_texts += [text + bytes([byte]) for byte in self.next_bytes(text)]
+        return min(whole, limit)
+
+    def _move_to(self, text: bytes) -> bool:
+        shared = min(len(text), len(self._text))
+        if text[:shared] != self._text[:shared]:
+            shared = next(at for at in range(shared) if text[at] != self._text[at])
+        if shared < len(self._text):
+            self._matcher.rollback(len(self._text) - shared)
+        if shared < len(text) and not self._matcher.is_stopped():
+            shared += self._matcher.try_consume_tokens(list(text[shared:]))
+        self._text = text[:shared]
+        self._raise_failure()
+        return shared == len(text)
+
+    def _raise_failure(self) -> None:
+        if self._matcher.is_error():
+            reason = self._matcher.get_error().splitlines()[0]
+            raise TooComplex(f"too complex to enforce ({reason}); simplify its patterns")

@@ -1,0 +1,125 @@
+"""Complement and difference."""
+
+from collections.abc import Iterator, Sequence
+
+from triton_stencil.constraints.schema.meet import (
+    MAX_ALTERNATIVES,
+    meet,
+    too_many,
+    union,
+)
+from triton_stencil.constraints.schema.scalars import other_numbers, other_strings
+from triton_stencil.constraints.schema.shapes import (
+    ANYTHING,
+    EVERY_SHAPE,
+    NOTHING,
+    Array,
+    Member,
+    Node,
+    Number,
+    Object,
+    Place,
+    Shape,
+    Shapes,
+    String,
+    Tally,
+    leave_unchecked,
+)
+
+
+def negation(node: Node) -> Node:
+    if node.negation is None:
+        node.negation = Node(lambda: subtract(EVERY_SHAPE, [node], node.place), node.place)
+        node.negation.negation = node
+    return node.negation
+
+
+def opposites(node: Node) -> list[Node]:
+    """Nodes whose union is the complement. Negating parts keeps the number of nodes finite."""
+    return [negation(part) for part in node.parts if part is not ANYTHING]
+
+
+def subtract(shapes: Shapes, others: Sequence[Node], place: Place) -> Shapes:
+    """The values of `shapes` that fit none of `others`. Objects only note what they owe."""
+    removed = [shape for other in others for shape in other.shapes()]
+    kept: list[Shape] = []
+    for shape in shapes:
+        if not isinstance(shape, Object):
+            kept += _without(shape, [cut for cut in removed if type(cut) is type(shape)], place)
+        elif denied := [other for other in others if Object in map(type, other.shapes())]:
+            if not any(_is_every_object(cut) for cut in removed):
+                kept.append(shape._replace(denied=(*shape.denied, *denied)))
+        else:
+            kept.append(shape)
+    return union(kept)
+
+
+def _is_every_object(shape: Shape) -> bool:
+    return shape is EVERY_SHAPE[0]
+
+
+def _without(shape: Shape, cuts: Sequence[Shape], place: Place) -> Shapes:
+    pieces: Shapes = (shape,)
+    for cut in cuts:
+        pieces = union(rest for piece in pieces for rest in _difference(piece, cut))
+        if len(pieces) > MAX_ALTERNATIVES:
+            return (leave_unchecked(shape, too_many(place)),)
+    return pieces
+
+
+def _difference(shape: Shape, cut: Shape) -> Sequence[Shape]:
+    if meet(shape, cut) is None:
+        return [shape]
+    if cut.unchecked:
+        return [leave_unchecked(shape, cut.unchecked)]
+    others: Iterator[Shape] = iter(())
+    if isinstance(cut, String):
+        others = other_strings(cut)
+    elif isinstance(cut, Number):
+        others = other_numbers(cut)
+    elif isinstance(cut, Array):
+        others = _other_arrays(cut)
+    return [met for other in others if (met := meet(shape, other))]
+
+
+def _other_arrays(shape: Array) -> Iterator[Array]:
+    if shape.least:
+        yield Array(most=shape.least - 1)
+    if shape.most is not None:
+        yield Array(least=shape.most + 1)
+    for position, item in enumerate(shape.prefix):
+        for wrong in opposites(item):
+            yield Array(prefix=(*[ANYTHING] * position, wrong), least=position + 1)
+    start = len(shape.prefix)
+    for wrong in opposites(shape.rest):
+        yield Array(least=start + 1, tallies=(Tally(wrong, start=start),))
+    if shape.unique is not None:
+        yield Array(unique=not shape.unique, least=2 if shape.unique else 0)
+    for tally in shape.tallies:
+        if tally.least:
+            yield Array(tallies=(tally._replace(least=0, most=tally.least - 1),))
+        if tally.most is not None:
+            yield Array(tallies=(tally._replace(least=tally.most + 1, most=None),))
+
+
+def other_objects(shape: Object) -> Iterator[Object]:
+    """Each way to break `shape`, leaving aside what it denies."""
+    if shape.required:
+        yield Object(clauses=frozenset([frozenset((key, False) for key in shape.required)]))
+    for key, value in shape.properties.items():
+        for wrong in opposites(value):
+            yield Object({key: wrong}, {key: None})
+    for keys, value in shape.rules:
+        for wrong in opposites(value):
+            yield Object(witnesses=(Member(keys, wrong),))
+    for keys, value in shape.witnesses:
+        yield Object(rules=(Member(keys, negation(value)),))
+    for clause in sorted(map(sorted, shape.clauses)):
+        yield Object(
+            {key: NOTHING for key, present in clause if present},
+            {key: None for key, present in clause if not present},
+        )
+    if shape.least:
+        yield Object(most=shape.least - 1)
+    if shape.most is not None:
+        yield Object(least=shape.most + 1)

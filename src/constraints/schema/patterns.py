@@ -1,0 +1,26 @@
+"""The regex package, with its answers kept and its errors given a place."""
+
+from functools import lru_cache
+
+from triton_stencil.constraints.regex import UnsupportedPattern, json_string_terminal, searcher
+from triton_stencil.constraints.schema.shapes import Place, pointer
+from triton_stencil.errors import InvalidRequest
+
+pattern_test = lru_cache(1024)(searcher)
+
+
+@lru_cache(1024)
+def pattern_terminal(pattern: str) -> str | None:
+    """None for a valid pattern that no automaton can hold."""
+    try:
+        return json_string_terminal(pattern)
+    except UnsupportedPattern:
+        return None
+
+
+def require_valid(pattern: str, place: Place) -> None:
+    try:
+        if pattern_terminal(pattern) is None:
+            pattern_test(pattern)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{pointer(place)}: {error}") from None

@@ -1,0 +1,254 @@
+"""A document to nodes: references, and the keywords that combine subschemas."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jsonschema_rs
+
+from triton_stencil.constraints.schema.document import Document, Scope, Target
+from triton_stencil.constraints.schema.keywords import (
+    TYPE_KEYWORDS,
+    Child,
+    Schema,
+    apply_unevaluated,
+    constant_shapes,
+    typed_shapes,
+)
+from triton_stencil.constraints.schema.meet import MAX_ALTERNATIVES, intersect, meet, union
+from triton_stencil.constraints.schema.negation import negation, subtract
+from triton_stencil.constraints.schema.patterns import require_valid
+from triton_stencil.constraints.schema.shapes import (
+    ANYTHING,
+    EVERY_SHAPE,
+    NOTHING,
+    Circular,
+    Node,
+    Number,
+    Object,
+    Place,
+    Shape,
+    Shapes,
+    String,
+    pointer,
+)
+
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_UNEVALUATED = frozenset({"unevaluatedProperties", "unevaluatedItems"})
+_COMBINING = frozenset(
+    {*_REFERENCES, "allOf", "anyOf", "oneOf", "not", "if", "dependencies", "dependentSchemas"}
+    | {"enum", "const"}
+)
+_ASSERTING = TYPE_KEYWORDS | _COMBINING | _UNEVALUATED
+_FIRST_DRAFT = {
+    **dict.fromkeys(("const", "contains", "propertyNames"), 6),
+    **dict.fromkeys(("if", "then", "else"), 7),
+    **dict.fromkeys(("dependentRequired", "dependentSchemas", "minContains", "maxContains"), 2019),
+    **dict.fromkeys((*_UNEVALUATED, "$recursiveRef"), 2019),
+    **dict.fromkeys(("prefixItems", "$dynamicRef"), 2020),
+}
+# Applied in a draft that lacks them, these could let in what that draft keeps out.
+_NOT_ONLY_NARROWING = {"minContains", "prefixItems", "$recursiveRef", "$dynamicRef", *_UNEVALUATED}
+
+
+class Stance(NamedTuple):
+    """How a subschema was reached."""
+
+    opposed: bool = False  # Under an odd number of negations.
+    resources: tuple[str, ...] = ()  # Those entered that have dynamic anchors, outermost first.
+
+
+class Reader:
+    """Old drafts ignore newer keywords and whatever stands beside a `$ref`, but authors mean them.
+
+    So they are applied, except under a negation. The output is then valid on either reading.
+    """
+
+    def __init__(self, document: Document, source: str) -> None:
+        self._document = document
+        self._nodes: dict[tuple[int, Stance], Node] = {}
+        self._has_dynamic_anchors = "$dynamicAnchor" in source or "$recursiveAnchor" in source
+        self._has_unevaluated = "unevaluated" in source
+        self.ignored: dict[str, None] = {}
+
+    def root(self) -> Node:
+        return self._node(self._document.root, Stance())
+
+    def _node(self, target: Target, stance: Stance) -> Node:
+        schema, place, scope = target
+        if isinstance(schema, bool):
+            return ANYTHING if schema else NOTHING
+        if self._has_dynamic_anchors and self._document.dynamic_anchors(scope.base):
+            resources = tuple(dict.fromkeys([*stance.resources, scope.base]))
+            stance = stance._replace(resources=resources)
+        name = (id(schema), stance)
+        if name not in self._nodes:
+            asserting = _ASSERTING.intersection(schema)
+            if not asserting:
+                return ANYTHING
+            self._nodes[name] = Node(lambda: self._shapes(target, stance), place)
+            if asserting == {"$ref"}:  # Sharing the target's node shares its grammar.
+                self._nodes[name] = self._referent(schema, "$ref", place, scope, stance)
+        return self._nodes[name]
+
+    def _referent(
+        self, schema: Schema, keyword: str, place: Place, scope: Scope, stance: Stance
+    ) -> Node:
+        target = self._document.follow(schema[keyword], (place, keyword), scope)
+        anchor = schema[keyword].partition("#")[2]
+        anchors = self._document.dynamic_anchors
+        if keyword != "$ref" and anchor in anchors(target.scope.base):
+            outer = (anchors(base)[anchor] for base in stance.resources if anchor in anchors(base))
+            target = next(outer, target)
+        return self._node(target, stance)
+
+    def _shapes(self, target: Target, stance: Stance) -> Shapes:
+        schema, place, scope = target
+        if scope.draft < 2020 and not _FIRST_DRAFT.keys().isdisjoint(schema):
+            schema = {key: schema[key] for key in schema if self._applies(key, target, stance)}
+
+        def child(keyword: str, step: str | int | None = None, stance: Stance = stance) -> Node:
+            inner, at = schema[keyword], (place, keyword)
+            if step is not None:
+                inner, at = inner[step], (at, step)
+            return self._node(Target(inner, at, scope.enter(inner)), stance)
+
+        def opposed(keyword: str, step: str | int | None = None) -> Node:
+            flipped = stance._replace(opposed=scope.draft < 2020 and not stance.opposed)
+            return child(keyword, step, flipped)
+
+        for pattern in schema.get("patternProperties", ()):
+            require_valid(pattern, ((place, "patternProperties"), pattern))
+        alone = None
+        if scope.draft <= 7 and "$ref" in schema:
+            alone = self._referent(schema, "$ref", place, scope, stance).shapes()
+            if stance.opposed:
+                return alone
+        shapes = typed_shapes(schema, child, opposed)
+        if not _COMBINING.isdisjoint(schema):
+            # Keys are written in the order in which the schema brings them up.
+            leading = EVERY_SHAPE
+            own_keys_first = False
+            for keyword in schema:
+                own_keys_first |= keyword == "properties"
+                if keyword in _REFERENCES:
+                    parts = [self._referent(schema, keyword, place, scope, stance).shapes()]
+                elif keyword in _COMBINING:
+                    parts = list(self._combined(schema, keyword, place, child, opposed))
+                else:
+                    continue
+                for part in parts:
+                    if own_keys_first or keyword not in ("$ref", "allOf"):
+                        shapes = intersect(shapes, part, (place, keyword))
+                    else:
+                        leading = intersect(leading, part, (place, keyword))
+            shapes = intersect(leading, shapes, place)
+        if not _UNEVALUATED.isdisjoint(schema):
+            shapes = tuple([apply_unevaluated(shape, schema, child) for shape in shapes])
+        return shapes or alone or ()
+
+    def _applies(self, keyword: str, target: Target, stance: Stance) -> bool:
+        schema, place, (draft, _) = target
+        if _FIRST_DRAFT.get(keyword, 0) <= draft:
+            return True
+        if stance.opposed:
+            self.ignored[f"draft {draft} ignores {pointer((place, keyword))}"] = None
+            return False
+        # The draft's own meta-schema has not looked at this value.
+        sound = keyword not in _NOT_ONLY_NARROWING
+        return sound and jsonschema_rs.meta.is_valid({keyword: schema[keyword]})
+
+    def _combined(
+        self, schema: Schema, keyword: str, place: Place, child: Child, opposed: Child
+    ) -> Iterator[Shapes]:
+        """Sets of values that the instance must be in, all of them."""
+        value, at = schema[keyword], (place, keyword)
+        if keyword in ("enum", "const"):
+            yield constant_shapes(value if keyword == "enum" else [value])
+        elif keyword == "allOf":
+            yield from (child(keyword, n).shapes() for n in range(len(value)))
+        elif keyword == "anyOf":
+            yield self._any_of([child(keyword, n).shapes() for n in range(len(value))], at)
+        elif keyword == "oneOf":
+            branches = [child(keyword, n) for n in range(len(value))]
+            yield _one_of(branches, [opposed(keyword, n) for n in range(len(value))], at)
+        elif keyword == "not":
+            yield negation(opposed(keyword)).shapes()
+        elif keyword == "if":
+            if "then" in schema or "else" in schema or self._has_unevaluated:
+                then, otherwise = (child(k) if k in schema else ANYTHING for k in ("then", "else"))
+                met = intersect(child("if").shapes(), then.shapes(), at)
+                yield union([*met, *subtract(otherwise.shapes(), [opposed("if")], at)])
+        else:
+            for key in value:
+                if not isinstance(value[key], list):
+                    present = (Object(required={key: None}),)
+                    met = intersect(present, child(keyword, key).shapes(), at)
+                    yield (Object({key: NOTHING}), *met, *EVERY_SHAPE[1:])
+
+    def _any_of(self, branches: Sequence[Shapes], place: Place) -> Shapes:
+        if not self._has_unevaluated:
+            shapes = [shape for branch in branches for shape in branch]
+            return union([*shapes, *_all_key_groups(shapes)])
+        # A value that fits several branches has been judged by all of them.
+        found: Shapes = ()
+        for branch in branches:
+            shared = intersect(found, branch, place) if len(found) < MAX_ALTERNATIVES // 10 else ()
+            found = union([*found, *branch, *shared])
+        return found
+
+
+def _all_key_groups(shapes: Sequence[Shape]) -> list[Object]:
+    """Branches that only offer optional keys are meant to be mixed, so one object has them all."""
+    groups = [
+        shape
+        for shape in shapes
+        if isinstance(shape, Object) and shape.properties and not (shape.required or shape.rules)
+    ]
+    mixed: Shape | None = groups[0] if len(groups) > 1 else None
+    for group in groups[1:]:
+        mixed = mixed and meet(mixed, group)
+    return [mixed] if isinstance(mixed, Object) else []
+
+
+def _one_of(branches: Sequence[Node], rivals: Sequence[Node], place: Place) -> Shapes:
+    if _are_told_apart([rival.shapes() for rival in rivals]) and (
+        branches == rivals or _are_told_apart([branch.shapes() for branch in branches])
+    ):
+        return union([shape for branch in branches for shape in branch.shapes()])
+    return union(
+        shape
+        for n, branch in enumerate(branches)
+        for shape in subtract(branch.shapes(), [*rivals[:n], *rivals[n + 1 :]], place)
+    )
+
+
+def _are_told_apart(branches: Sequence[Shapes]) -> bool:
+    """Whether constants, or one key's constants, make long lists of branches disjoint."""
+    if _have_distinct_constants(branches):
+        return True
+    objects = [[shape for shape in branch if isinstance(shape, Object)] for branch in branches]
+    if list(map(len, objects)) != list(map(len, branches)) or not objects[0]:
+        return False
+    for key in objects[0][0].required:
+        if all(key in shape.required for branch in objects for shape in branch):
+            try:
+                tags = [
+                    union(t for one in branch for t in one.properties.get(key, ANYTHING).shapes())
+                    for branch in objects
+                ]
+            except Circular:
+                continue
+            if _have_distinct_constants(tags):
+                return True
+    return False
+
+
+def _have_distinct_constants(branches: Sequence[Shapes]) -> bool:
+    uses: Counter[Any] = Counter()
+    for branch in branches:
+        for shape in branch:
+            if not isinstance(shape, String | Number) or shape.values is None:
+                return False
+            uses.update(shape.values)
+    return max(uses.values(), default=1) == 1

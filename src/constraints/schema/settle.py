@@ -1,0 +1,169 @@
+"""The last step for an object: rule out undeclared keys, then subtract what it denies."""
+
+from collections.abc import Iterator, Sequence
+
+from triton_stencil.constraints.schema.meet import (
+    MAX_ALTERNATIVES,
+    both,
+    meet_objects,
+    too_many,
+    value_of,
+)
+from triton_stencil.constraints.schema.negation import other_objects
+from triton_stencil.constraints.schema.scalars import admits_key
+from triton_stencil.constraints.schema.shapes import (
+    ANYTHING,
+    NOTHING,
+    Member,
+    Node,
+    Object,
+    Place,
+    String,
+)
+
+# Intersections tried for one schema, which keeps a compile to about a second.
+WORK_LIMIT = 60_000
+PROBE_DEPTH = 8
+
+
+class _TooCostly(Exception):
+    pass
+
+
+class Settler:
+    def __init__(self, closes_listed_objects: bool) -> None:
+        self._closes_listed_objects = closes_listed_objects
+        self._work_left = WORK_LIMIT
+        self._is_empty: dict[Node, bool] = {}
+        self._depth = 0
+
+    def settle(self, shapes: Sequence[Object], place: Place) -> list[Object]:
+        """Objects that deny nothing, and that declare every key which they name."""
+        declared = [_declare_named_keys(shape) for shape in shapes]
+        settled = [piece for shape in declared for piece in self._pay(self._close(shape), place)]
+        if settled or self._closes_listed_objects:
+            return settled
+        # Only undeclared keys can satisfy this schema.
+        return [piece for shape in declared for piece in self._pay(shape, place)]
+
+    def _close(self, shape: Object) -> Object:
+        if not shape.lists_keys or (shape.invites_keys and not self._closes_listed_objects):
+            return shape
+        undeclared = Node.of(String(excluded=frozenset(shape.properties)))
+        return shape._replace(rules=(Member(undeclared, NOTHING),), judged=())
+
+    def _pay(self, shape: Object, place: Place) -> list[Object]:
+        try:
+            pieces = self._pieces(shape)
+        except _TooCostly:
+            pieces = [shape._replace(denied=(), unchecked=shape.unchecked + too_many(place))]
+        return [_declare_named_keys(piece) for piece in pieces if _has_room(piece)]
+
+    def _pieces(self, shape: Object) -> list[Object]:
+        if not shape.denied and not shape.witnesses:
+            return [shape]
+        pieces = [shape._replace(denied=())]
+        for denied in shape.denied:
+            for cut in _objects(denied):
+                pieces = _limited([rest for piece in pieces for rest in self._minus(piece, cut)])
+        return _limited([placed for piece in pieces for placed in self._place_witnesses(piece)])
+
+    def _minus(self, shape: Object, cut: Object) -> list[Object]:
+        if self._meet(shape, cut._replace(denied=())) is None:
+            return [shape]
+        if cut.unchecked:
+            return [shape._replace(unchecked=shape.unchecked + cut.unchecked)]
+        ways = [*other_objects(cut), *[way for denied in cut.denied for way in _objects(denied)]]
+        mets = [met for way in ways if (met := self._meet(shape, way))]
+        return [piece for met in mets for piece in self._pieces(met)]
+
+    def _place_witnesses(self, shape: Object) -> Iterator[Object]:
+        """Let a declared key be the witness. One that stays stands for an undeclared key."""
+        fresh = [member for member in shape.witnesses if not isinstance(member, _Undeclared)]
+        if not fresh:
+            yield shape
+            return
+        keys, value = fresh[0]
+        base = shape._replace(witnesses=tuple(w for w in shape.witnesses if w is not fresh[0]))
+        fitting = [key for key in _named_keys(shape) if admits_key(keys, key)]
+        if value is ANYTHING:
+            present = [(key, True) for key in fitting if value_of(shape, key) is not NOTHING]
+            ways = [Object(clauses=frozenset([frozenset(present)]))]
+        else:
+            ways = [Object({key: value}, {key: None}) for key in fitting]
+        if not is_closed(shape):
+            undeclared = Node.of(String(excluded=frozenset(_named_keys(shape))))
+            ways.append(Object(witnesses=(_Undeclared(both(keys, undeclared), value),)))
+        for way in ways:
+            if met := self._meet(base, way):
+                yield from self._place_witnesses(met)
+
+    def _meet(self, a: Object, b: Object) -> Object | None:
+        self._work_left -= 1 + len(a.properties) // 32
+        if self._work_left < 0:
+            raise _TooCostly
+        met = meet_objects(a, b)
+        if met is None:
+            return None
+        for key in met.required:
+            if (key in b.required or key in b.properties) and self._empty(value_of(met, key)):
+                return None
+        return met._replace(unchecked=a.unchecked + b.unchecked)
+
+    def _empty(self, node: Node) -> bool:
+        """Whether nothing fits, once what its objects deny is subtracted. False if in doubt."""
+        if node not in self._is_empty and self._depth < PROBE_DEPTH:
+            self._is_empty[node] = False
+            self._depth += 1
+            try:
+                self._is_empty[node] = all(
+                    isinstance(shape, Object) and not self._pieces(shape) for shape in node.shapes()
+                )
+            except _TooCostly:
+                pass
+            finally:
+                self._depth -= 1
+        return self._is_empty.get(node, False)
+
+
+class _Undeclared(Member):
+    """A witness that no declared key will stand for."""
+
+
+def _limited(pieces: list[Object]) -> list[Object]:
+    if len(pieces) > MAX_ALTERNATIVES:
+        raise _TooCostly
+    return pieces
+
+
+def _objects(node: Node) -> list[Object]:
+    return [shape for shape in node.shapes() if isinstance(shape, Object)]
+
+
+def _named_keys(shape: Object) -> dict[str, object]:
+    in_clauses = sorted({key for clause in shape.clauses for key, _ in clause})
+    return {**shape.properties, **shape.required, **dict.fromkeys(in_clauses)}
+
+
+def _declare_named_keys(shape: Object) -> Object:
+    if not shape.clauses and shape.required.keys() <= shape.properties.keys():
+        return shape
+    return shape._replace(properties={key: value_of(shape, key) for key in _named_keys(shape)})
+
+
+def is_closed(shape: Object) -> bool:
+    """Whether a rule plainly forbids every undeclared key."""
+    return any(
+        isinstance(key, String)
+        and key == String(excluded=key.excluded)
+        and key.excluded <= shape.properties.keys()
+        for keys, value in shape.rules
+        if value is NOTHING
+        for key in keys.shapes()
+    )
+
+
+def _has_room(shape: Object) -> bool:
+    if not shape.least or not is_closed(shape):
+        return True
+    return shape.least <= sum(value is not NOTHING for value in shape.properties.values())

@@ -1,0 +1,175 @@
+"""A set of JSON values, as a union of shapes: one type each, with no keyword that combines."""
+
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from itertools import count
+from typing import NamedTuple
+
+Rational = int | Fraction
+# A JSON pointer as a linked list, so that the text is built only when a message needs it.
+Place = tuple[()] | tuple["Place", str | int]
+# Keywords that were too costly to apply, with their places. A shape with any is too wide.
+Unchecked = tuple[str, ...]
+# Each clause holds if one of its keys is present (True) or absent (False).
+Clauses = frozenset[frozenset[tuple[str, bool]]]
+
+
+def pointer(place: Place) -> str:
+    steps = []
+    while place:
+        place, step = place
+        steps.append("/" + str(step).replace("~", "~0").replace("/", "~1"))
+    return "#" + "".join(reversed(steps))
+
+
+class Circular(Exception):
+    """A node's shapes were needed in order to work them out."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+
+
+class Node:
+    """A subschema. Its shapes are worked out on first use, which lets schemas recur."""
+
+    __slots__ = ("_busy", "_make", "_shapes", "joins", "negation", "parts", "place", "serial")
+    _serials = count()
+
+    def __init__(self, make: Callable[[], "Shapes"], place: Place = ()) -> None:
+        self._make = make
+        self._shapes: Shapes | None = None
+        self._busy = False
+        self.place = place
+        self.serial = next(self._serials)
+        # Equal intersections and negations are one node, or a recursive schema would never end.
+        self.parts: tuple[Node, ...] = (self,)
+        self.joins: dict[frozenset[Node], Node] = {}
+        self.negation: Node | None = None
+
+    @classmethod
+    def of(cls, *shapes: "Shape") -> "Node":
+        return cls(lambda: shapes)
+
+    def shapes(self) -> "Shapes":
+        if self._shapes is None:
+            if self._busy:
+                raise Circular(self.place)
+            self._busy = True
+            try:
+                self._shapes = self._make()
+            finally:
+                self._busy = False
+        return self._shapes
+
+    def is_known_empty(self) -> bool:
+        try:
+            return not self.shapes()
+        except Circular:
+            return False
+
+
+ANYTHING: Node = Node(lambda: EVERY_SHAPE)
+NOTHING = Node.of()
+ANYTHING.negation, NOTHING.negation = NOTHING, ANYTHING
+
+
+class Word(NamedTuple):
+    text: str
+    unchecked: Unchecked = ()
+
+
+class Bound(NamedTuple):
+    value: Rational
+    exclusive: bool = False
+
+
+class Number(NamedTuple):
+    values: tuple[Rational, ...] | None = None  # When set, no other field narrows it.
+    excluded: frozenset[Rational] = frozenset()
+    low: Bound | None = None
+    high: Bound | None = None
+    integer: bool = False  # Written without a point. `step` is then whole too.
+    step: Rational | None = None
+    avoided_steps: frozenset[Rational] = frozenset()
+    unchecked: Unchecked = ()
+
+
+class Test(NamedTuple):
+    """A `pattern` or a `format` that a string must pass, or must fail."""
+
+    keyword: str
+    argument: str
+    passes: bool = True
+
+
+class String(NamedTuple):
+    values: tuple[str, ...] | None = None  # When set, no other field narrows it.
+    excluded: frozenset[str] = frozenset()
+    least: int = 0
+    most: int | None = None
+    tests: frozenset[Test] = frozenset()
+    unchecked: Unchecked = ()
+
+
+class Tally(NamedTuple):
+    """How many of the items from `start` on must fit `item`."""
+
+    item: Node
+    least: int = 1
+    most: int | None = None
+    start: int = 0
+
+
+class Array(NamedTuple):
+    prefix: tuple[Node, ...] = ()
+    rest: Node = ANYTHING
+    least: int = 0
+    most: int | None = None
+    unique: bool | None = None  # False asks for a duplicate.
+    tallies: tuple[Tally, ...] = ()
+    # For `unevaluatedItems`: the leading items, and the others, that some keyword has judged.
+    judged_prefix: int = 0
+    judged: tuple[Node, ...] = ()
+    unchecked: Unchecked = ()
+
+    def item(self, position: int) -> Node:
+        return self.prefix[position] if position < len(self.prefix) else self.rest
+
+
+class Member(NamedTuple):
+    key: Node
+    value: Node
+
+
+class Object(NamedTuple):
+    properties: Mapping[str, Node] = {}  # Declared keys, in order. `rules` are already applied.
+    required: Mapping[str, None] = {}  # An ordered set.
+    rules: tuple[Member, ...] = ()  # Every key that fits has a value that fits.
+    witnesses: tuple[Member, ...] = ()  # Some key that fits has a value that fits.
+    clauses: Clauses = frozenset()
+    least: int = 0
+    most: int | None = None
+    # Subtracted last: once undeclared keys are ruled out, few ways to differ remain.
+    denied: tuple[Node, ...] = ()
+    # Undeclared keys are written if a schema invites them, or if none lists its properties.
+    lists_keys: bool = False
+    invites_keys: bool = False
+    judged: tuple[Node, ...] = ()  # For `unevaluatedProperties`.
+    unchecked: Unchecked = ()
+
+
+Shape = Word | Number | String | Array | Object
+Shapes = tuple[Shape, ...]
+
+NULL, TRUE, FALSE = Word("null"), Word("true"), Word("false")
+ANY_NUMBER, ANY_STRING, ANY_ARRAY, ANY_OBJECT = Number(), String(), Array(), Object()
+EVERY_SHAPE: Shapes = (ANY_OBJECT, ANY_ARRAY, ANY_STRING, ANY_NUMBER, TRUE, FALSE, NULL)
+
+
+def leave_unchecked(shape: Shape, reasons: Unchecked) -> Shape:
+    return shape._replace(unchecked=tuple(dict.fromkeys(shape.unchecked + reasons)))
+
+
+def smaller(a: int | None, b: int | None) -> int | None:
+    """The tighter of two upper limits."""
+    return a if b is None else b if a is None else min(a, b)

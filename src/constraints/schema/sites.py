@@ -1,0 +1,65 @@
+"""Where in a document the guard has work to do, in the form that a plan carries."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+# In place of a language's number: texts that can always grow, so no grammar need be asked.
+ENDLESS = -1
+
+
+class Site(NamedTuple):
+    """One shape of object or array. Its children are the names of other sites."""
+
+    is_object: bool
+    named: Mapping[str, Sequence[str]]  # By declared key, or by position in a tuple.
+    others: Sequence[str]
+    # An object's undeclared keys; a set's items by position, the last for all the rest.
+    languages: Sequence[int] = ()
+
+
+class GuardRules(NamedTuple):
+    roots: Sequence[str] = ()
+    sites: Mapping[str, Site] = {}
+    grammar: str = ""  # Of all the languages, each behind its selector.
+    space: str = ""  # What always follows a comma.
+    loose: bool = False  # Whether whitespace is optional instead.
+
+    def dump(self) -> str:
+        return json.dumps(self, ensure_ascii=False, separators=(",", ":"))
+
+    @classmethod
+    def load(cls, text: str) -> "GuardRules":
+        rules = cls(*json.loads(text))
+        return rules._replace(sites={name: Site(*site) for name, site in rules.sites.items()})
+
+
+def needed_sites(
+    sites: Mapping[str, Site], shapes_of: Mapping[str, Sequence[str]], root: str
+) -> tuple[list[str], dict[str, Site]]:
+    """Turn children from symbols into sites, and keep those on the way to a language."""
+    parents = defaultdict(list)
+    for name, site in sites.items():
+        for symbols in (*site.named.values(), site.others):
+            for symbol in symbols:
+                for child in shapes_of.get(symbol, ()):
+                    parents[child].append(name)
+    needed: set[str] = set()
+    pending = [name for name, site in sites.items() if site.languages]
+    while pending:
+        if (name := pending.pop()) not in needed:
+            needed.add(name)
+            pending += parents[name]
+
+    def children(symbols: Sequence[str]) -> list[str]:
+        return [name for symbol in symbols for name in shapes_of.get(symbol, ()) if name in needed]
+
+    kept = {}
+    for name, site in sites.items():
+        if name in needed:
+            others = children(site.others)
+            named = {key: children(symbols) for key, symbols in site.named.items()}
+            named = {key: names for key, names in named.items() if names or others}
+            kept[name] = site._replace(named=named, others=others)
+    return children([root]), kept

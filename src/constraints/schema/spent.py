@@ -1,0 +1,87 @@
+"""The members that an object or a set already has, as prefixes that only lead to a duplicate."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from triton_stencil.constraints.schema.language import END, Walker, selector
+from triton_stencil.constraints.schema.sites import ENDLESS
+
+_STRINGS = re.compile(rb'"(?:[^"\\]|\\.)*+(?:"|\\?$)')
+_LAST_NUMBER = re.compile(rb"(\d+(\.\d+)?)[],}\n]\Z")
+_ZEROS = 3
+# No token holds the end of one member, a comma, and more than this much of the next.
+SHORT = 8
+
+
+class Spent(NamedTuple):
+    texts: tuple[bytes, ...] = ()
+    prefixes: tuple[bytes, ...] = ()  # Sorted. One that stops at a number's end finishes with END.
+    short_prefixes: tuple[bytes, ...] = ()
+    languages: frozenset[int] = frozenset()  # What the prefixes were worked out for.
+
+    def add(self, text: bytes, languages: frozenset[int], walker: Walker | None) -> "Spent":
+        """`languages` are those of the next member."""
+        texts = (*self.texts, text)
+        same = languages == self.languages
+        prefixes, short = (list(self.prefixes), list(self.short_prefixes)) if same else ([], [])
+        for used in [text] if same else texts:
+            if walker is None or ENDLESS in languages or not languages:
+                found = [used]
+            else:
+                found = _Search(walker, languages, prefixes).dead_ends(used)
+            for prefix in found:
+                prefixes.insert(bisect_left(prefixes, prefix), prefix)
+            short += [prefix for prefix in found if len(prefix) <= SHORT]
+        return Spent(texts, tuple(prefixes), tuple(short), languages)
+
+    def after(self, typed: bytes) -> Iterator[bytes]:
+        """The rest of each prefix that begins with `typed`."""
+        for at in range(bisect_left(self.prefixes, typed), len(self.prefixes)):
+            if not self.prefixes[at].startswith(typed):
+                return
+            if rest := self.prefixes[at][len(typed) :]:
+                yield rest
+
+
+class _Search(NamedTuple):
+    walker: Walker
+    languages: frozenset[int]
+    known: list[bytes]
+
+    def dead_ends(self, text: bytes) -> list[bytes]:
+        """The shortest start of `text` from which no new member can follow, and its respellings."""
+        if END[0] not in self._next_bytes(text):
+            return []
+        dead = text + END
+        while dead and all(
+            byte == dead[-1] or self._is_known(dead[:-1] + bytes([byte]))
+            for byte in self._next_bytes(dead[:-1])
+        ):
+            dead = dead[:-1]
+        return [dead, *self._padded(dead)]
+
+    def _padded(self, dead: bytes) -> Iterator[bytes]:
+        number = _LAST_NUMBER.search(_STRINGS.sub(b'""', dead))
+        if number is None:
+            return
+        padded, end = dead[:-1], dead[-1:]
+        for pad in [b"."] * (number[2] is None) + [b"0"] * _ZEROS:
+            padded += pad
+            if not self._next_bytes(padded):
+                break
+            if pad == b"0":
+                yield padded + end
+        yield padded
+
+    def _next_bytes(self, text: bytes) -> set[int]:
+        return {
+            byte
+            for language in self.languages
+            for byte in self.walker.next_bytes(selector(language) + text)
+        }
+
+    def _is_known(self, prefix: bytes) -> bool:
+        at = bisect_left(self.known, prefix)
+        return self.known[at : at + 1] == [prefix]

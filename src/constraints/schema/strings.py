@@ -1,0 +1,77 @@
+"""A string shape as a Lark terminal. Each character has one spelling, that of `json.dumps`."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from triton_stencil.constraints.schema.formats import FORMATS
+from triton_stencil.constraints.schema.grammar import MAX_REPEATS, repeats, string_literal
+from triton_stencil.constraints.schema.language import TooComplex, matches_something
+from triton_stencil.constraints.schema.patterns import pattern_terminal
+from triton_stencil.constraints.schema.shapes import String, Test, smaller
+
+_CHARACTER = r'([^"\\\x00-\x1F]|\\["\\bfnrt]|\\u00(0[0-7bef]|1[0-9a-f]))'
+_QUOTE = r'"\""'
+
+
+class StringTerminal(NamedTuple):
+    expression: str | None  # None if no string fits.
+    unchecked: tuple[str, ...] = ()  # Keywords that it does not hold.
+
+
+def any_of(values: Iterable[str]) -> str:
+    return " | ".join(map(string_literal, values))
+
+
+def is_endless(shape: String) -> bool:
+    """Whether any unfinished string can still grow into any number of others."""
+    return shape.values is None and shape.most is None and not shape.tests
+
+
+def string_terminal(shape: String) -> StringTerminal:
+    if shape.values is not None:
+        return StringTerminal(any_of(shape.values))
+    if shape.least > MAX_REPEATS or (shape.most is not None and shape.most < shape.least):
+        return StringTerminal(None)
+    if shape.tests or (shape.excluded and shape.most == 0):
+        return _tested_terminal(shape)
+    return StringTerminal(_expression(shape, []))
+
+
+@lru_cache(1024)
+def _tested_terminal(shape: String) -> StringTerminal:
+    bodies = {test: _body(test) for test in sorted(shape.tests)}
+    held = [body for body in bodies.values() if body]
+    unchecked = ("pattern",) if len(held) < len(bodies) else ()
+    for test in shape.tests:
+        if test.keyword == "format" and test.passes:
+            shape = shape._replace(most=smaller(shape.most, FORMATS[test.argument].most))
+    if shape.most is not None and shape.most < shape.least:
+        return StringTerminal(None)
+    expression = _expression(shape, held)
+    if shape == String(tests=shape.tests) and [test[::2] for test in bodies] == [("format", True)]:
+        return StringTerminal(expression)
+    try:
+        return StringTerminal(expression if matches_something(expression) else None, unchecked)
+    except TooComplex:
+        if not shape.least and shape.most is None:
+            raise
+    loose = _expression(shape._replace(least=0, most=None), held)
+    return StringTerminal(loose if matches_something(loose) else None, (*unchecked, "length"))
+
+
+def _body(test: Test) -> str | None:
+    if test.keyword == "pattern":
+        body = pattern_terminal(test.argument)
+    else:
+        known = FORMATS[test.argument]
+        body = "/{}/".format((known.inner if test.passes else known.outer).replace("/", r"\/"))
+    return body and (f"({body})" if test.passes else f"~({body})")
+
+
+def _expression(shape: String, bodies: list[str]) -> str:
+    # llguidance masks whole slices of the vocabulary at once for a repeat of one character.
+    if shape.least or shape.most is not None or all(body[0] == "~" for body in bodies):
+        bodies = [f"/{_CHARACTER}{repeats(shape.least, shape.most)}/", *bodies]
+    quoted = f"{_QUOTE} ({' & '.join(bodies)}) {_QUOTE}"
+    return f"{quoted} & ~({any_of(sorted(shape.excluded))})" if shape.excluded else quoted

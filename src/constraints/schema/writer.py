@@ -1,0 +1,262 @@
+"""Nodes to grammar symbols. Containers wait in a queue, so no chain of references is too long."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from triton_stencil.constraints.schema.arrays import ArrayWriter
+from triton_stencil.constraints.schema.grammar import DEAD, Grammar, Symbols, literal
+from triton_stencil.constraints.schema.language import TooComplex
+from triton_stencil.constraints.schema.meet import both, intersect, value_of
+from triton_stencil.constraints.schema.numbers import (
+    MAX_LISTED,
+    RESPELLINGS,
+    TooManyStates,
+    nearest_multiples,
+    number_expression,
+)
+from triton_stencil.constraints.schema.objects import (
+    MAX_OPTIONAL_KEYS,
+    KeyClass,
+    ObjectWriter,
+    Others,
+    key_classes,
+)
+from triton_stencil.constraints.schema.settle import Settler
+from triton_stencil.constraints.schema.shapes import (
+    NOTHING,
+    Array,
+    Node,
+    Number,
+    Object,
+    Place,
+    Shape,
+    Shapes,
+    String,
+    Word,
+    pointer,
+    smaller,
+)
+from triton_stencil.constraints.schema.sites import ENDLESS, Site
+from triton_stencil.constraints.schema.strings import any_of, is_endless, string_terminal
+from triton_stencil.constraints.schema.style import punctuation
+from triton_stencil.constraints.types import JsonStyle
+from triton_stencil.errors import InvalidRequest
+
+MAX_BRANCHES = 900  # llguidance follows at most 2,000 items at a time.
+MAX_TALLIED_ITEMS = 500
+
+
+class Stock(NamedTuple):
+    """A container whose members must differ, so it holds no more than a language has texts."""
+
+    language: int
+    least: int
+    limit_to: Callable[[int], None]
+
+
+class Writer:
+    def __init__(self, style: JsonStyle) -> None:
+        self.grammar = Grammar()
+        self.marks = punctuation(style, self.grammar)
+        self.symbols: dict[Node, str] = {}
+        self.notes: dict[str, None] = {}
+        self.withhold = False
+        self.key_lists: dict[tuple[str, ...], None] = {}
+        self.has_optional_keys = False
+        self.needs: dict[Node, list[Node]] = {}  # Children that a value cannot do without.
+        # For the guard.
+        self.may_repeat_keys = False
+        self.sites: dict[str, Site] = {}
+        self.shapes_of: dict[str, list[str]] = {}
+        self.languages: dict[tuple[str, ...], int] = {}
+        self.stocks: list[Stock] = []
+        self.plain_spellings = dict.fromkeys(self.marks.gap, '""')
+
+        self._objects = ObjectWriter(self.grammar, self.marks)
+        self._settler = Settler(style.disable_additional_properties)
+        self._numbers: dict[Number, str] = {}
+        self._queue: list[Node] = []
+
+    def write(self, root: Node) -> str:
+        start = self._symbol(root)
+        for node in self._queue:
+            self._define(node)
+        return start
+
+    def _symbol(self, node: Node) -> str:
+        if node not in self.symbols:
+            shapes = node.shapes()
+            if len(shapes) == 1 and not isinstance(shapes[0], Object | Array):
+                self.symbols[node] = self._scalar(shapes[0], node.place)
+            elif shapes:
+                self.symbols[node] = self.grammar.rule()
+                self._queue.append(node)
+            else:
+                self.symbols[node] = DEAD
+        return self.symbols[node]
+
+    def _define(self, node: Node) -> None:
+        shapes, place = node.shapes(), node.place
+        objects = [shape for shape in shapes if isinstance(shape, Object)]
+        objects = self._settler.settle(objects, place) if objects else []
+        arrays = [shape for shape in shapes if isinstance(shape, Array)]
+        if len(objects) + len(arrays) > MAX_BRANCHES:
+            raise InvalidRequest(
+                f"{pointer(place)}: over {MAX_BRANCHES} alternative objects and arrays; "
+                "group them under different keys"
+            )
+        self.needs[node] = [value_of(shape, key) for shape in objects for key in shape.required]
+        self.needs[node] += [shape.item(0) for shape in arrays if shape.least]
+        containers = [self._object(shape, place) for shape in objects]
+        containers += [self._array(shape, place) for shape in arrays]
+        scalars = [self._scalar(s, place) for s in shapes if not isinstance(s, Object | Array)]
+        self.shapes_of[self.symbols[node]] = containers
+        self.grammar.rules[self.symbols[node]] = [(symbol,) for symbol in containers + scalars]
+
+    def _leave_to_final_check(self, reasons: Sequence[str]) -> None:
+        for reason in reasons:
+            self.withhold = True
+            self.notes[f"{reason}; left to the final check"] = None
+
+    def _scalar(self, shape: Shape, place: Place) -> str:
+        self._leave_to_final_check(shape.unchecked)
+        if isinstance(shape, String):
+            return self._string(shape, place)
+        if isinstance(shape, Number):
+            if shape not in self._numbers:
+                self._numbers[shape] = self._number(shape, place)
+            return self._numbers[shape]
+        return literal(shape.text) if isinstance(shape, Word) else DEAD
+
+    def _string(self, shape: String, place: Place) -> str:
+        try:
+            expression, unchecked = string_terminal(shape)
+        except TooComplex as error:
+            raise InvalidRequest(f"{pointer(place)}: {error}") from None
+        if expression is None:
+            return DEAD
+        for what in unchecked:
+            self._leave_to_final_check([f"{pointer(place)}: no automaton can hold its {what}"])
+        return self.grammar.terminal(expression)
+
+    def _number(self, shape: Number, place: Place) -> str:
+        try:
+            expression = number_expression(shape, self.grammar)
+        except TooManyStates:
+            note = f"{pointer(place)}: narrowed to the {MAX_LISTED} multiples nearest to zero"
+            self.notes[note] = None
+            expression = number_expression(Number(nearest_multiples(shape)), self.grammar)
+        if not expression:
+            return DEAD
+        name = self.grammar.terminal(f"({expression})")
+        if not shape.integer:
+            self.plain_spellings[name] = f"({expression}) & ~{RESPELLINGS}"
+        return name
+
+    def _language(self, symbols: Sequence[str]) -> int:
+        return self.languages.setdefault(tuple(symbols), len(self.languages))
+
+    def _array(self, shape: Array, place: Place) -> str:
+        self._leave_to_final_check(shape.unchecked)
+        if shape.unique is False:
+            self._leave_to_final_check([f"{pointer(place)}: two items must be equal"])
+        if shape.tallies and (shape.most or 0) > max(MAX_TALLIED_ITEMS, shape.least):
+            shape = shape._replace(most=max(MAX_TALLIED_ITEMS, shape.least))
+            self.notes[f"{pointer(place)}: narrowed to {shape.most} items"] = None
+        name = self.grammar.rule()
+
+        def limit_to(most: int | None) -> list[dict[str, None]]:
+            limited = shape._replace(most=smaller(shape.most, most))
+            writer = ArrayWriter(limited, self.grammar, self.marks, self._symbol)
+            self.grammar.rules[name] = writer.alternatives(place)
+            return writer.items
+
+        items = [list(symbols) for symbols in limit_to(None)]
+        languages = []
+        if shape.unique and smaller(shape.most, 2) == 2:
+            if self.marks.gap:
+                self._leave_to_final_check([f"{pointer(place)}: whitespace may hide a duplicate"])
+            endless = [_are_endless(shape.item(at).shapes()) for at in range(len(items))]
+            languages = [
+                ENDLESS if free else self._language(symbols)
+                for free, symbols in zip(endless, items, strict=True)
+            ]
+            if not any(endless):
+                every = self._language([symbol for symbols in items for symbol in symbols])
+                self.stocks.append(Stock(every, shape.least, limit_to))
+        named = {str(at): symbols for at, symbols in enumerate(items[:-1])}
+        self.sites[name] = Site(False, named, items[-1], languages)
+        return name
+
+    def _object(self, shape: Object, place: Place) -> str:
+        self._leave_to_final_check(shape.unchecked)
+        classes = key_classes(shape, place)
+        nodes = {key: node for key, node in shape.properties.items() if node is not NOTHING}
+        if not shape.required.keys() <= nodes.keys():
+            return DEAD
+        if not shape.witnesses:  # Listed names can be written like declared keys.
+            nodes |= {key: one.value for one in classes for key in _listed(one.keys)}
+            classes = [one._replace(keys=_unlisted(one.keys)) for one in classes]
+        values = {key: self._symbol(node) for key, node in nodes.items()}
+        named = {key: [symbol] for key, symbol in values.items()}
+        self.key_lists[tuple(values)] = None
+        self.has_optional_keys |= len(values) > len(shape.required)
+
+        pairs = self._pairs(classes, place)
+        members = [self._objects.member(*pair) for pair in pairs]
+        keys = [key for key, _ in pairs]
+        endless = any(_are_endless(one.keys) for one in classes)
+        ordered = {*shape.required, *[key for clause in shape.clauses for key, _ in clause]}
+        if len(values) - len(ordered) > MAX_OPTIONAL_KEYS and not shape.witnesses:
+            optional = {key: values.pop(key) for key in list(values) if key not in ordered}
+            members, endless = [self._objects.any_member(optional)], False
+            keys = [self.grammar.terminal(any_of(optional))]
+            if pairs:
+                self.notes[f"{pointer(place)}: narrowed to its declared keys"] = None
+        witnesses = [
+            self._witness(classes, witness.key, witness.value, place) for witness in shape.witnesses
+        ]
+        name = self.grammar.rule()
+        member = self.grammar.choice(members)
+
+        def limit_to(most: int | None) -> None:
+            others = Others(member, witnesses, most) if members or witnesses else None
+            self.grammar.rules[name] = self._objects.alternatives(shape, values, others, place)
+
+        limit_to(None)
+        self.may_repeat_keys |= bool(members) and shape.most != 1
+        languages = [self._language(keys)] if members and not endless else []
+        if languages:
+            self.stocks.append(Stock(languages[0], shape.least, limit_to))
+        children = [value for _, value in pairs]
+        for one in classes:
+            children += [self._symbol(both(one.value, value)) for _, value in shape.witnesses]
+        self.sites[name] = Site(True, named, children, languages)
+        return name
+
+    def _pairs(self, classes: Sequence[KeyClass], place: Place) -> list[tuple[str, str]]:
+        """The symbols of a key and of its value, for each kind of undeclared member."""
+        pairs = [(self._scalar(key, place), one.value) for one in classes for key in one.keys]
+        return [(key, self._symbol(value)) for key, value in pairs if key != DEAD]
+
+    def _witness(
+        self, classes: Sequence[KeyClass], keys: Node, value: Node, place: Place
+    ) -> Symbols:
+        fitting = [
+            KeyClass(intersect(one.keys, keys.shapes(), place), both(one.value, value))
+            for one in classes
+        ]
+        pairs = self._pairs(fitting, place)
+        return self.grammar.choice([self._objects.member(*pair) for pair in pairs])
+
+
+def _are_endless(shapes: Shapes) -> bool:
+    return bool(shapes) and all(isinstance(shape, String) and is_endless(shape) for shape in shapes)
+
+
+def _listed(keys: Shapes) -> list[str]:
+    return [key for shape in keys if isinstance(shape, String) for key in shape.values or ()]
+
+
+def _unlisted(keys: Shapes) -> Shapes:
+    return tuple([shape for shape in keys if isinstance(shape, String) and not shape.values])
