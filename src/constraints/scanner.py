@@ -2,15 +2,22 @@
 
 import json
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from triton_stencil.errors import InvalidRequest
+
+MAX_DEPTH = 100
+_QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
 
 class Scanner:
     def __init__(self, text: str) -> None:
         self.text = text
         self.at = 0
+        self.depth = 0
 
     def done(self) -> bool:
         return self.at >= len(self.text)
@@ -46,11 +53,33 @@ class Scanner:
         found = "the end" if self.done() else repr(self.text[self.at : self.at + 12])
         return self.error(f"expected {wanted}, but found {found}")
 
-    def check_counts(self, least: int, most: int | None, at: int) -> None:
+    @contextmanager
+    def nested(self, at: int) -> Iterator[None]:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise self.error(f"groups nest more than {MAX_DEPTH} deep; flatten them", at)
+        yield
+        self.depth -= 1
+
+    def quantifier(self, counts: re.Pattern[str]) -> tuple[int, int | None] | None:
+        """`counts` reads a counted repetition into three groups: least, separator and most."""
+        if self.sees(*_QUANTIFIERS):
+            return _QUANTIFIERS[self.next_character()]
+        if not (found := self.read(counts)):
+            return None
+        least = int(found[1] or 0)
+        most = int(found[3]) if found[3] else None if found[2] else least
         if most is not None and most < least:
-            raise self.error(f"cannot repeat {least} to {most} times; put the smaller first", at)
+            problem = f"cannot repeat {least} to {most} times; put the smaller count first"
+            raise self.error(problem, found.start())
         if max(least, most or 0) >= 2**31 - 1:
-            raise self.error("this count is too large; leave the upper bound out", at)
+            raise self.error("this count is too large; leave the upper bound out", found.start())
+        return least, most
+
+    def code_point(self, hexadecimal: str, at: int) -> int:
+        if int(hexadecimal, 16) > sys.maxunicode:
+            raise self.error("no character has this code; the last is 10FFFF", at)
+        return int(hexadecimal, 16)
 
 
 def read_json(source: str) -> Any:

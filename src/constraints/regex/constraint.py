@@ -18,13 +18,19 @@ from triton_stencil.errors import InvalidRequest, Violation
 MAX_VALIDATED_STATES = 200
 
 
-def plan_regex(pattern: str) -> Plan:
+def read_regex(pattern: str) -> Node:
+    """Raises `InvalidRequest`, also for a pattern that nothing matches."""
     node = parse(pattern, "portable")
     if matches_nothing(node):
         raise InvalidRequest(
             "no text matches this pattern; look for an empty class, "
             "an anchor in the middle, or look-arounds that contradict each other"
         )
+    return node
+
+
+def plan_regex(pattern: str) -> Plan:
+    node = read_regex(pattern)
     grammar = f"start: TEXT\nTEXT: {terminal(without_looks(node))}\n"
     return Plan("lark", grammar, notes=_notes(pattern, node))
 

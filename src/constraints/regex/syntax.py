@@ -12,8 +12,6 @@ from triton_stencil.constraints.scanner import Scanner
 # Where Python and JavaScript differ: JavaScript's meaning, or only what both match.
 Meaning = Literal["javascript", "portable"]
 
-MAX_DEPTH = 100
-
 _COUNTS = re.compile(r"\{(?=,?[0-9]|,\})([0-9]{0,30})(,?)([0-9]{0,30})\}")
 _FLAGS = re.compile(r"\?([aimsux]*)(?:-([imsx]+))?([:)])")
 _NAME = re.compile(r"\?P?<(?![0-9])[\w$]+>")
@@ -29,7 +27,6 @@ _CONTROL = re.compile(r"c([A-Za-z])")
 _NAMED = re.compile(r"N\{([^}]+)\}")
 _POSIX = re.compile(r"\[:[a-z]+:\]")
 _ESCAPES = {"a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13}
-_QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
 
 def parse(pattern: str, meaning: Meaning, flags: str = "") -> Node:
@@ -46,7 +43,6 @@ class _Reader(Scanner):
         super().__init__(pattern)
         self.portable = meaning == "portable"
         self.flags = set(flags)
-        self.depth = 0
         # Under a negation, matching what either language does leaves what both accept.
         self.negated = False
 
@@ -77,9 +73,9 @@ class _Reader(Scanner):
     def repeated(self) -> Node:
         start = self.at
         is_anchor = self.sees("^", "$", r"\b", r"\B")
-        atom = None if self.quantifier() else self.atom()
+        atom = None if self.quantifier(_COUNTS) else self.atom()
         self.skip_filler()
-        counts = self.quantifier()
+        counts = self.quantifier(_COUNTS)
         if atom is None or (counts and is_anchor):
             raise self.error(
                 "there is nothing here to repeat; put a backslash before a literal * + ? or {, "
@@ -91,16 +87,6 @@ class _Reader(Scanner):
         if self.sees("+"):
             raise self.unsupported("a possessive quantifier", "remove this +")
         return tree.repeat(atom, *counts, lazy=self.take("?"))
-
-    def quantifier(self) -> tuple[int, int | None] | None:
-        if self.sees(*_QUANTIFIERS):
-            return _QUANTIFIERS[self.next_character()]
-        if not (counts := self.read(_COUNTS)):
-            return None
-        least = int(counts[1] or 0)
-        most = int(counts[3]) if counts[3] else None if counts[2] else least
-        self.check_counts(least, most, counts.start())
-        return least, most
 
     def atom(self) -> Node:
         if _REFERENCE.match(self.text, self.at):
@@ -137,18 +123,15 @@ class _Reader(Scanner):
             if flags[3] == ")":
                 if not flags[1] or flags[2] or self.text[:start].strip("()?aimsux \n"):
                     raise self.error("put flags at the start, or scope them: (?i:abc)", start)
-                if self.quantifier():
+                if self.quantifier(_COUNTS):
                     raise self.error("flags cannot be repeated; remove the quantifier", start)
                 return tree.EMPTY
         elif self.sees("?>"):
             raise self.unsupported("an atomic group", "write (?: instead")
         elif not self.read(_NAME) and self.sees("?"):
             raise self.error("unknown kind of group; write (?:...) for a plain one", start)
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            raise self.error(f"groups nest more than {MAX_DEPTH} deep; flatten them", start)
-        body = self.alternatives()
-        self.depth -= 1
+        with self.nested(start):
+            body = self.alternatives()
         if not self.take(")"):
             raise self.error(r"this ( is never closed; add ), or write \( for the character", start)
         self.flags, self.negated = outer
@@ -233,10 +216,7 @@ class _Reader(Scanner):
         if found := self.read(_SURROGATES):
             return ord(bytes.fromhex(found[1] + found[2]).decode("utf-16-be"))
         if found := self.read(_HEX):
-            code = int(found[found.lastindex or 0], 16)
-            if code > charsets.LAST:
-                raise self.error("no character has this code; the last is 10FFFF", start)
-            return code
+            return self.code_point(found[found.lastindex or 0], start)
         if found := self.read(_OCTAL):
             return int(found[0], 8)
         if found := self.read(_CONTROL):

@@ -1,0 +1,115 @@
+"""Example outputs of a constraint, from a random walk in place of a model."""
+
+import json
+import random
+import re
+import string
+from contextlib import suppress
+from itertools import takewhile
+
+import numpy as np
+
+from triton_stencil.constraints.compile import checker, plan_constraint
+from triton_stencil.constraints.engines import compile_grammar, empty_mask
+from triton_stencil.constraints.grammar.tokens import special_tokens, split_at
+from triton_stencil.constraints.matcher import Matcher
+from triton_stencil.constraints.types import Constraint
+from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.errors import Violation
+
+MAX_TOKENS = 1500
+ATTEMPTS_PER_SAMPLE = 5
+# After about this many choices, a walk looks for the way out.
+PATIENCE = 40
+# With more tokens than this to choose from, the walk is in free text.
+FREE_TEXT = 120
+MARKER_CHANCE = 0.2
+_CLOSERS = {bytes([byte]) for byte in b"\"']})>;\n"}
+_QUOTED = re.compile(r'"(?:\\.|[^"\\\n])*+"')
+
+
+class Walker:
+    """Takes random paths through a constraint's plan."""
+
+    def __init__(self, constraint: Constraint, vocabulary: Vocabulary, seed: int = 0) -> None:
+        self._plan = plan_constraint(constraint, vocabulary)
+        self._new_parser = compile_grammar(self._plan.format, self._plan.grammar, vocabulary)
+        self._vocabulary = vocabulary
+        self._chance = random.Random(seed)
+        self._appeal = np.array([_appeal(token) for token in vocabulary.tokens])
+        self._closers = np.array([token in _CLOSERS for token in vocabulary.tokens])
+        self._closers[vocabulary.eos] = True
+        self._markers = [] if constraint.kind == "json" else _markers(constraint, vocabulary)
+
+    def walk(self) -> str | None:
+        """A text that the plan allows, or None if this walk found no end."""
+        matcher = Matcher(self._new_parser(), self._vocabulary, self._plan.guard)
+        mask, choices = empty_mask(self._vocabulary), 0
+        while not matcher.ended and len(matcher.tokens) < MAX_TOKENS:
+            matcher.fill_mask(mask)
+            bits = np.unpackbits(mask.view(np.uint8), bitorder="little")
+            allowed = np.flatnonzero(bits[: self._vocabulary.size])
+            choices += len(allowed) > 1
+            if len(allowed) > FREE_TEXT and self._write_marker(matcher):
+                continue
+            # Among many characters, the few that close something would hardly ever come up.
+            urge = (1 + len(allowed) / 20) * (1 + (choices / PATIENCE) ** 3)
+            weights = np.where(self._closers[allowed], urge, self._appeal[allowed])
+            if not matcher.consume(int(self._chance.choices(allowed, weights.tolist())[0])):
+                break
+        if not matcher.ended:
+            return None
+        return self._vocabulary.text(matcher.tokens[:-1]).decode(errors="replace")
+
+    def _write_marker(self, matcher: Matcher) -> bool:
+        if not self._markers or self._chance.random() > MARKER_CHANCE:
+            return False
+        marker = self._chance.choice(self._markers)
+        taken = len(list(takewhile(matcher.consume, marker)))
+        if taken < len(marker):
+            matcher.rollback(taken)
+        return taken == len(marker)
+
+
+def _markers(constraint: Constraint, vocabulary: Vocabulary) -> list[list[int]]:
+    """The constraint's own strings, such as </think>, which chance alone would never spell."""
+    markers = []
+    for quoted in sorted(set(_QUOTED.findall(constraint.source))):
+        with suppress(ValueError):
+            text = json.loads(quoted)
+            if text and not text[0].isalnum():
+                markers.append(spell(text, vocabulary))
+    return markers
+
+
+def spell(text: str, vocabulary: Vocabulary) -> list[int]:
+    """`text` in tokens, special ones included."""
+    specials = special_tokens(vocabulary)
+    return [
+        token
+        for piece in split_at(text, specials)
+        for token in ([specials[piece]] if piece in specials else vocabulary.spell(piece.encode()))
+    ]
+
+
+def _appeal(token: bytes) -> float:
+    """Letters and digits make the most readable examples."""
+    if token.isalnum():
+        return 1
+    return 0.3 if token.decode("latin-1") in string.punctuation + " " else 0.001
+
+
+def sample_outputs(request: tuple[Constraint, int], vocabulary: Vocabulary) -> list[str]:
+    """Up to that many different texts that pass the final check. A job for `WorkerPool.run`."""
+    constraint, count = request
+    check = checker(constraint, vocabulary)
+    walker = Walker(constraint, vocabulary)
+    samples: list[str] = []
+    for _ in range(count * ATTEMPTS_PER_SAMPLE):
+        if (text := walker.walk()) is not None and text not in samples:
+            with suppress(Violation):
+                check(text)
+                samples.append(text)
+        if len(samples) == count:
+            break
+    return samples

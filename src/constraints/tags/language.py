@@ -1,0 +1,289 @@
+"""The texts that a structural tag allows, as a grammar."""
+
+import json
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import groupby
+
+from triton_stencil.constraints.grammar.model import Call, Grammar, Terminal, Tokens, Value
+from triton_stencil.constraints.grammar.read_gbnf import read_gbnf
+from triton_stencil.constraints.grammar.tokens import (
+    all_but,
+    single,
+    special_tokens,
+    split_at,
+)
+from triton_stencil.constraints.regex import tree
+from triton_stencil.constraints.regex.constraint import read_regex
+from triton_stencil.constraints.regex.lookaround import without_looks
+from triton_stencil.constraints.regex.tree import Node
+from triton_stencil.constraints.tags.formats import Format
+from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.errors import InvalidRequest
+
+# What ends the nearest enclosing tag, which free text must leave alone: texts, or a token's id.
+Ends = tuple[str | int, ...]
+_COUNTS = {"optional": (0, 1), "plus": (1, None), "star": (0, None)}
+
+
+class TagLanguage:
+    """Raises `InvalidRequest`.
+
+    `for_llguidance` writes special tokens as tokens, which that engine keeps apart from text.
+    Otherwise the grammar describes the decoded text.
+    """
+
+    def __init__(self, format: Format, vocabulary: Vocabulary, for_llguidance: bool) -> None:
+        self._vocabulary = vocabulary
+        self._specials = special_tokens(vocabulary) if for_llguidance else {}
+        self._rules: dict[str, Node] = {}
+        # Whether the grammar says all that the tag does.
+        self.exact = True
+        self._rules["tag"] = self._format(format, ())
+        self.grammar = Grammar({name: _lexed(body) for name, body in self._rules.items()}, "tag")
+
+    def _format(self, format: Format, ends: Ends) -> Node:
+        match format.type:
+            case "const_string":
+                return self._literal(format["value"])
+            case "json_schema":
+                self.exact &= format["style"] == "json" and not format["excludes"]
+                return Value(json.dumps(format["json_schema"]), format.pointer, format["style"])
+            case "regex":
+                return without_looks(read_pattern(format))
+            case "grammar":
+                return self._embedded(read_grammar(format, self._vocabulary))
+            case "any_text":
+                return self._any_text(format, ends)
+            case "token":
+                return single(self._token(format, "token", format["token"]))
+            case "exclude_token":
+                tokens = self._excluded_tokens(format, ends)
+                return all_but(Tokens(tuple(single(t).ids[0] for t in tokens)), self._vocabulary)
+            case "any_tokens":
+                return self._free_tokens(self._excluded_tokens(format, ends))
+            case "sequence":
+                return tree.sequence(self._format(part, ends) for part in format["elements"])
+            case "or":
+                return tree.either(self._format(part, ends) for part in format["elements"])
+            case "optional" | "plus" | "star":
+                return tree.repeat(self._format(format["content"], ends), *_COUNTS[format.type])
+            case "repeat":
+                most = None if format["max"] == -1 else format["max"]
+                if most is not None and most < format["min"]:
+                    raise format.error("max", "this is below min; raise it, or write -1")
+                return tree.repeat(self._format(format["content"], ends), format["min"], most)
+            case "tag":
+                return self._tag(format)
+            case "tags_with_separator":
+                return self._separated(format)
+            case "triggered_tags" | "token_triggered_tags":
+                return self._triggered(format, ends)
+        rules = [(self._trigger(format, "rules", key), part) for key, part in format["rules"]]
+        bodies = [(trigger, self._format(part, ends)) for trigger, part in rules]
+        return self._dispatch(format, bodies, ends, format["loop"])
+
+    def _literal(self, text: str) -> Node:
+        return tree.sequence(
+            single(self._specials[piece]) if piece in self._specials else tree.literal(piece)
+            for piece in self._pieces(text)
+        )
+
+    def _pieces(self, text: str) -> list[str]:
+        return split_at(text, self._specials)
+
+    def _embedded(self, grammar: Grammar) -> Node:
+        prefix = f"{len(self._rules)}/"
+        renamed = grammar.with_leaves(
+            lambda leaf: Call(prefix + leaf.name) if isinstance(leaf, Call) else leaf
+        )
+        self._rules.update({prefix + name: body for name, body in renamed.rules.items()})
+        self.exact = False  # GBNF works by character, which is slow in llguidance.
+        return Call(prefix + grammar.start)
+
+    def _tag(self, tag: Format, skipped: int = 0) -> Node:
+        """`skipped` characters of its opening have been read as a trigger."""
+        begin, end = tag["begin"], tag["end"]
+        if isinstance(begin, Format):
+            opening = tree.EMPTY if skipped else self._format(begin, ())
+        else:
+            opening = self._literal(begin[skipped:])
+        if isinstance(end, Format):
+            ends: Ends = (self._token(end, "token", end["token"]),)
+            closing = self._format(end, ())
+        else:
+            ends = tuple(filter(None, end))
+            closing = tree.either(map(self._literal, end))
+        return tree.sequence([opening, self._format(tag["content"], ends), closing])
+
+    def _named(self, node: Node) -> Node:
+        """A rule for what is used twice."""
+        self._rules[name := str(len(self._rules))] = node
+        return Call(name)
+
+    def _separated(self, format: Format) -> Node:
+        tags = self._named(tree.either(map(self._tag, format["tags"])))
+        more = tree.sequence([self._literal(format["separator"]), tags])
+        listed = tree.sequence(
+            [tags, tree.repeat(more, 0, 0 if format["stop_after_first"] else None)]
+        )
+        return tree.repeat(listed, int(format["at_least_one"]), 1)
+
+    def _triggered(self, format: Format, ends: Ends) -> Node:
+        field = "triggers" if format.type == "triggered_tags" else "trigger_tokens"
+        groups: dict[str | int, list[Node]] = {
+            self._trigger(format, field, trigger): [] for trigger in format[field]
+        }
+        for tag in format["tags"]:
+            begin = tag["begin"]
+            if isinstance(begin, Format):
+                own = [key for key in groups if key == self._token(begin, "token", begin["token"])]
+            else:
+                own = [key for key in groups if isinstance(key, str) and begin.startswith(key)]
+            if len(own) != 1:
+                problem = f"{len(own)} of the {field} start this tag; list exactly one that does"
+                raise tag.error("begin", problem)
+            if isinstance(own[0], str):  # A trigger that ends inside a special token misses it.
+                apart = self._pieces(own[0]) + self._pieces(begin[len(own[0]) :])
+                tokens = [piece for piece in self._pieces(begin) if piece in self._specials]
+                self.exact &= tokens == [piece for piece in apart if piece in self._specials]
+            groups[own[0]].append(self._tag(tag, len(own[0]) if isinstance(own[0], str) else 1))
+        for trigger, tags in groups.items():
+            if not tags:
+                raise format.error(field, f"no tag begins with {trigger!r}; add one, or remove it")
+        first = (
+            tree.either(map(self._tag, format["tags"])) if format["at_least_one"] else tree.EMPTY
+        )
+        if format["at_least_one"] and format["stop_after_first"]:
+            return first
+        bodies = [(trigger, tree.either(tags)) for trigger, tags in groups.items()]
+        rest = self._dispatch(format, bodies, ends, not format["stop_after_first"])
+        return tree.sequence([first, rest])
+
+    def _dispatch(
+        self, format: Format, bodies: list[tuple[str | int, Node]], ends: Ends, loop: bool
+    ) -> Node:
+        """Free text, in which a trigger must be followed by its body."""
+        triggers = [trigger for trigger, _ in bodies]
+        if "excludes" in format.fields:
+            marks = _texts([*triggers, *format["excludes"], *ends])
+            lead = self._special_lead(marks)
+            free = _without(marks)
+            calls = [
+                tree.sequence([self._until(str(trigger), marks), body]) for trigger, body in bodies
+            ]
+        else:
+            lead = tree.EMPTY
+            free = self._free_tokens([*map(int, triggers), *self._excluded_tokens(format, ends)])
+            calls = [tree.sequence([free, single(int(token)), body]) for token, body in bodies]
+        call = tree.sequence([lead, tree.either(calls)])
+        if loop:
+            return tree.sequence([tree.repeat(call, 0, None), lead, free])
+        return tree.either([call, tree.sequence([lead, free])])
+
+    def _until(self, trigger: str, marks: tuple[str, ...]) -> Node:
+        """Free text, and `trigger` as the first of the marks to appear."""
+        first, *others = self._pieces(trigger)
+        if first in self._specials:
+            return tree.sequence([_without(marks), self._literal(trigger)])
+        self.exact &= not others
+        earlier = tree.containing(tree.sequence([_one_of(marks), tree.ANY_CHARACTER]))
+        return tree.both([tree.sequence([tree.ANY_TEXT, tree.literal(trigger)]), tree.Not(earlier)])
+
+    def _any_text(self, format: Format, ends: Ends) -> Node:
+        marks = _texts([*format["excludes"], *ends])
+        free = _without(marks)
+        self.exact &= format["max_tokens"] is None
+        if format["max_chars"] is not None:
+            return tree.both([tree.repeat(tree.ANY_CHARACTER, 0, format["max_chars"]), free])
+        return tree.sequence([self._special_lead(marks), free])
+
+    def _special_lead(self, marks: tuple[str, ...]) -> Node:
+        """Free text up to its last special token, such as <think>."""
+        harmless = _harmless_tokens(self._vocabulary, marks) if self._specials else None
+        if not harmless or not harmless.ids:
+            return tree.EMPTY
+        return tree.repeat(tree.sequence([_without(marks), harmless]), 0, None)
+
+    def _free_tokens(self, excluded: list[int]) -> Node:
+        """In a text, only a special token can be told from other tokens that spell the same."""
+        self.exact = False
+        specials = special_tokens(self._vocabulary)
+        return _without(_texts(text for text, token in specials.items() if token in excluded))
+
+    def _excluded_tokens(self, format: Format, ends: Ends) -> list[int]:
+        listed = [
+            self._token(format, "exclude_tokens", token) for token in format["exclude_tokens"]
+        ]
+        return listed + [end for end in ends if isinstance(end, int)]
+
+    def _trigger(self, format: Format, field: str, trigger: str | int) -> str | int:
+        return trigger if "excludes" in format.fields else self._token(format, field, trigger)
+
+    def _token(self, format: Format, field: str, token: str | int) -> int:
+        tokens = self._vocabulary.tokens
+        if isinstance(token, str):
+            if token.encode() not in tokens:
+                raise format.error(field, f"the tokenizer has no token {token!r}; write it as text")
+            token = tokens.index(token.encode())
+        if not 0 <= token < len(tokens):
+            raise format.error(field, f"token ids run from 0 to {len(tokens) - 1}; use one of them")
+        if token == self._vocabulary.eos and field != "exclude_tokens":
+            raise format.error(field, "the end-of-text token follows by itself; remove it")
+        return token
+
+
+def read_pattern(format: Format) -> Node:
+    try:
+        return read_regex(format["pattern"])
+    except InvalidRequest as error:
+        raise format.error("pattern", error) from None
+
+
+def read_grammar(format: Format, vocabulary: Vocabulary) -> Grammar:
+    try:
+        return read_gbnf(format["grammar"], vocabulary)
+    except InvalidRequest as error:
+        raise format.error("grammar", error) from None
+
+
+def _texts(marks: Iterable[str | int]) -> tuple[str, ...]:
+    return tuple(sorted({mark for mark in marks if isinstance(mark, str)}))
+
+
+def _one_of(marks: tuple[str, ...]) -> Node:
+    return tree.either(map(tree.literal, marks))
+
+
+def _without(marks: tuple[str, ...]) -> Node:
+    return tree.Not(tree.containing(_one_of(marks))) if marks else tree.ANY_TEXT
+
+
+@lru_cache(maxsize=256)
+def _harmless_tokens(vocabulary: Vocabulary, marks: tuple[str, ...]) -> Tokens:
+    """The special tokens that cannot help to spell a mark."""
+    heads = tuple(mark[:cut] for mark in marks for cut in range(1, len(mark)))
+    tails = tuple(mark[cut:] for mark in marks for cut in range(1, len(mark)))
+    ids = [
+        single(token).ids[0]
+        for text, token in special_tokens(vocabulary).items()
+        if not (text.endswith(heads) or text.startswith(tails))
+        and not any(mark in text or text in mark for mark in marks)
+    ]
+    return all_but(all_but(Tokens(tuple(ids)), vocabulary), vocabulary)
+
+
+def _lexed(node: Node) -> Node:
+    """Make each stretch of plain text one terminal, so that the lexer cannot split it wrongly."""
+    if _is_text(node):
+        return node if node is tree.EMPTY else Terminal(node)
+    if not isinstance(node, tree.Sequence):
+        return tree.rebuild(node, _lexed)
+    parts: list[Node] = []
+    for is_text, run in groupby(node.items, _is_text):
+        parts += [tree.sequence(run)] if is_text else run
+    return tree.sequence(map(_lexed, parts))
+
+
+def _is_text(node: Node) -> bool:
+    return not tree.holds(node, Call, Tokens, Value)
