@@ -35,7 +35,7 @@ _LATER_FORMATS = {
 }
 # For `patternProperties` with look-around. Other patterns never backtrack.
 _KEY_PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
-_OUR_PATTERN = "stencil:pattern"
+OUR_PATTERN = "stencil:pattern"
 _URI_PUNCTUATION = "%/:?#@!$&'()*+,;="
 
 
@@ -48,7 +48,7 @@ def schema_checker(source: str) -> Callable[[str], None]:
             validator.validate(_DECODER.decode(text))
         except jsonschema_rs.ValidationError as error:
             *path, keyword = [*error.schema_path] or ["false"]
-            keyword = "pattern" if keyword == _OUR_PATTERN else keyword
+            keyword = "pattern" if keyword == OUR_PATTERN else keyword
             raise Violation(
                 f"the output at {_pointer(error.instance_path)} breaks `{keyword}` at "
                 f"{_pointer([*path, keyword])}: {_shortened(error.message)}"
@@ -79,33 +79,33 @@ def build_validator(root: Any) -> tuple[jsonschema_rs.Validator, Document]:
 def _build(root: Any, draft: int) -> jsonschema_rs.Validator:
     patterns: list[tuple[str, Place]] = []
 
-    class Pattern:
-        def __init__(self, parent: Any, value: Any, path: list[str | int]) -> None:
-            if not isinstance(value, str):
-                raise ValueError("a pattern is a string")
-            self._pattern = value
-            patterns.append((value, _place([*path[:-1], "pattern"])))
+    def pattern(parent: Any, value: Any, path: list[str | int]) -> _Pattern:
+        if not isinstance(value, str):
+            raise ValueError("a pattern is a string")
+        patterns.append((value, _place([*path[:-1], "pattern"])))
+        return _Pattern(value)
 
-        def validate(self, instance: Any) -> None:
-            if isinstance(instance, str) and not pattern_test(self._pattern)(instance):
-                raise ValueError(f"{json.dumps(instance)} does not match {self._pattern}")
-
+    keywords: dict[str, Any] = dict.fromkeys(("contentEncoding", "contentMediaType"), _Annotation)
     validator = _VALIDATORS[draft][0](
         root,
         offline=True,
         validate_formats=True,
         formats=_LATER_FORMATS[draft],
         pattern_options=_KEY_PATTERNS,
-        keywords={
-            "pattern": Pattern,
-            _OUR_PATTERN: Pattern,
-            "contentEncoding": _Annotation,
-            "contentMediaType": _Annotation,
-        },
+        keywords=keywords | {"pattern": pattern, OUR_PATTERN: pattern},
     )
-    for pattern, place in patterns:
-        require_valid(pattern, place)
+    for text, place in patterns:
+        require_valid(text, place)
     return validator
+
+
+class _Pattern:
+    def __init__(self, pattern: str) -> None:
+        self._pattern = pattern
+
+    def validate(self, instance: Any) -> None:
+        if isinstance(instance, str) and not pattern_test(self._pattern)(instance):
+            raise ValueError(f"{json.dumps(instance)} does not match {self._pattern}")
 
 
 class _Annotation:
@@ -127,12 +127,7 @@ def _mend(document: Document) -> None:
             del schema["required"]
         # The older meta-schemas would judge a pattern by the library's dialect, not by ours.
         if isinstance(schema.get("pattern"), str):
-            schema[_OUR_PATTERN] = schema.pop("pattern")
-
-
-def pattern_of(schema: dict[str, Any]) -> str | None:
-    pattern: str | None = schema.get("pattern", schema.get(_OUR_PATTERN))
-    return pattern
+            schema[OUR_PATTERN] = schema.pop("pattern")
 
 
 def _refusal(error: ValueError, document: Document) -> InvalidRequest:

@@ -4,6 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from triton_stencil.errors import InvalidRequest
+
 Symbols = tuple[str, ...]
 
 # A rule that is never defined: whatever needs it is removed.
@@ -11,6 +13,7 @@ DEAD = "dead"
 _INLINE_LENGTH = 24
 # No context window holds more, and llguidance counts in 32 bits.
 MAX_REPEATS = 1_000_000
+MAX_SYMBOLS = 60_000  # llguidance numbers them in 16 bits, and adds some of its own.
 
 _quote = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -35,6 +38,8 @@ class Grammar:
 
     def __init__(self) -> None:
         self.rules: dict[str, Sequence[Symbols]] = {}
+        self._choices: dict[tuple[Symbols, ...], Symbols] = {}
+        self._runs: dict[tuple[Symbols, str], str] = {}
         self._repeats: dict[str, str] = {}
         self._terminals: dict[str, str] = {}
 
@@ -49,7 +54,12 @@ class Grammar:
     def choice(self, alternatives: Sequence[Symbols]) -> Symbols:
         if len(alternatives) == 1 and len(alternatives[0]) <= _INLINE_LENGTH:
             return alternatives[0]
-        return (self.rule(alternatives),) if alternatives else (DEAD,)
+        if not alternatives:
+            return (DEAD,)
+        key = tuple(alternatives)
+        if key not in self._choices:
+            self._choices[key] = (self.rule(key),)
+        return self._choices[key]
 
     def separated(self, item: Symbols, comma: Symbols, least: int, most: int | None) -> Symbols:
         """One or more of `item`."""
@@ -57,9 +67,11 @@ class Grammar:
             return (DEAD,)
         if most == 1:
             return item
-        more = self.rule([comma + item])
-        self._repeats[more] = repeats(max(least - 1, 0), most and most - 1)
-        return (*item, more)
+        run = (comma + item, repeats(max(least - 1, 0), most and most - 1))
+        if run not in self._runs:
+            self._runs[run] = self.rule([run[0]])
+            self._repeats[self._runs[run]] = run[1]
+        return (*item, self._runs[run])
 
     def live_rules(self) -> set[str]:
         """The rules that match some text."""
@@ -98,5 +110,12 @@ class Grammar:
             if name in self._repeats:
                 body = f"({body}){self._repeats[name]}"
             lines.append(f"{name}: {swaps.get(name, body)}")
+        if sum(map(len, lines)) > MAX_SYMBOLS:
+            symbols_used = {s for name in written for option in self.rules[name] for s in option}
+            if len(symbols_used) > MAX_SYMBOLS:
+                raise InvalidRequest(
+                    f"#: its grammar needs over {MAX_SYMBOLS:,} symbols, about three for each "
+                    "optional key; put repeated parts in $defs, or drop some properties"
+                )
         lines += [f"{name}: {swaps.get(name, body)}" for body, name in self._terminals.items()]
         return "\n".join(lines) + "\n"

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import reduce
 from typing import Any
 
-from triton_stencil.constraints.schema.checker import pattern_of
+from triton_stencil.constraints.schema.checker import OUR_PATTERN
 from triton_stencil.constraints.schema.formats import FORMATS
 from triton_stencil.constraints.schema.meet import both, union
 from triton_stencil.constraints.schema.negation import negation
@@ -41,7 +41,7 @@ Schema = dict[str, Any]
 Child = Callable[..., Node]
 
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
-_STRING = {"minLength", "maxLength", "pattern", "stencil:pattern", "format"}
+_STRING = {"minLength", "maxLength", "pattern", OUR_PATTERN, "format"}
 _ARRAY = {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"}
 _OBJECT = {
     *("properties", "required", "patternProperties", "additionalProperties", "propertyNames"),
@@ -49,7 +49,7 @@ _OBJECT = {
 }
 TYPE_KEYWORDS = frozenset({"type"} | _BOUNDS | _STRING | _ARRAY | _OBJECT)
 _TYPES = ("object", "array", "string", "number", "boolean", "null")
-_INTEGER = Number(integer=True, step=1)
+_INTEGER = Number(step=1)
 _WORDS: dict[str, Shapes] = {"boolean": (TRUE, FALSE), "null": (NULL,)}
 
 
@@ -127,9 +127,7 @@ def _number(schema: Schema, start: Number) -> Number | None:
 
 
 def _string(schema: Schema) -> String:
-    tests = []
-    if (pattern := pattern_of(schema)) is not None:
-        tests.append(Test("pattern", pattern))
+    tests = [Test("pattern", schema[name]) for name in ("pattern", OUR_PATTERN) if name in schema]
     if schema.get("format") in FORMATS:
         tests.append(Test("format", schema["format"]))
     least, most = _limit(schema, "minLength") or 0, _limit(schema, "maxLength")

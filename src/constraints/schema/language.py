@@ -3,7 +3,7 @@
 from copy import copy
 from functools import cache
 
-from llguidance import LLMatcher
+from llguidance import LLMatcher, LLParserLimits
 
 from triton_stencil.constraints.engines import LIMITS
 from triton_stencil.constraints.vocabulary import Vocabulary
@@ -12,6 +12,12 @@ from triton_stencil.errors import InvalidRequest
 # Follows each text in a grammar of several languages, so that a number has an end.
 END = b"\n"
 _BYTES = 256
+# A real vocabulary's tokens reach more states in one step than single bytes do.
+_TRIAL_LIMITS = LLParserLimits(
+    initial_lexer_fuel=LIMITS.initial_lexer_fuel,
+    step_lexer_fuel=LIMITS.step_lexer_fuel // 4,
+    verbose_errors=False,
+)
 _vocabulary = cache(Vocabulary.of_bytes)
 
 
@@ -24,17 +30,24 @@ def selector(language: int) -> bytes:
     return b"%d:" % language
 
 
-def matches_something(terminal: str) -> bool:
+def matches_something(terminal: str, trial_length: int = 0) -> bool:
+    """Raises `TooComplex`, also if following a text for `trial_length` bytes is too much work."""
     # The second alternative keeps an empty first one from being an error.
-    return ord("1") in Walker(f'start: TEXT | "0"\nTEXT: "1" ({terminal})').next_bytes(b"")
+    walker = Walker(f'start: TEXT | "0"\nTEXT: "1" ({terminal})', _TRIAL_LIMITS)
+    if ord("1") not in walker.next_bytes(b""):
+        return False
+    text = b"1"
+    while len(text) <= trial_length and (allowed := walker.next_bytes(text)):
+        text += bytes([next((byte for byte in allowed if chr(byte).isalpha()), allowed[-1])])
+    return True
 
 
 class Walker:
     """Blocks while it compiles. One thread at a time."""
 
-    def __init__(self, grammar: str) -> None:
+    def __init__(self, grammar: str, limits: LLParserLimits = LIMITS) -> None:
         source = LLMatcher.grammar_from_lark(grammar)
-        self._matcher = LLMatcher(_vocabulary().llguidance, source, log_level=0, limits=LIMITS)
+        self._matcher = LLMatcher(_vocabulary().llguidance, source, log_level=0, limits=limits)
         self._text = b""
         self._raise_failure()
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
+from triton_stencil.constraints.schema.inclusion import without_redundant
 from triton_stencil.constraints.schema.scalars import admits_key, meet_numbers, meet_strings
 from triton_stencil.constraints.schema.shapes import (
     ANY_ARRAY,
@@ -30,6 +31,7 @@ from triton_stencil.constraints.schema.shapes import (
 
 # Alternatives multiply under intersection, and the parser follows all of them at each token.
 MAX_ALTERNATIVES = 300
+FEW_ALTERNATIVES = 6
 
 
 def union(shapes: Iterable[Shape]) -> Shapes:
@@ -57,6 +59,9 @@ def intersect(left: Shapes, right: Shapes, place: Place) -> Shapes:
         found += [met for b in right if type(a) is type(b) and (met := meet(a, b))]
         if len(found) > limit:
             return tuple(leave_unchecked(shape, too_many(place)) for shape in left)
+    if len(found) > max(len(left), len(right), FEW_ALTERNATIVES):
+        objects = without_redundant([shape for shape in found if isinstance(shape, Object)])
+        found = [*objects, *[shape for shape in found if not isinstance(shape, Object)]]
     return union(found) if len(found) > 1 else tuple(found)
 
 
@@ -75,7 +80,7 @@ def both(a: Node, b: Node) -> Node:
         return NOTHING
     joins = max(parts, key=lambda part: part.serial).joins
     if name not in joins:
-        place = a.place or b.place
+        place = max(a, b, key=lambda node: node.serial).place or a.place or b.place
         joins[name] = Node(lambda: intersect(a.shapes(), b.shapes(), place), place)
         joins[name].parts = parts
     return joins[name]

@@ -10,6 +10,7 @@ from triton_stencil.constraints.schema.meet import (
 )
 from triton_stencil.constraints.schema.scalars import other_numbers, other_strings
 from triton_stencil.constraints.schema.shapes import (
+    ANY_OBJECT,
     ANYTHING,
     EVERY_SHAPE,
     NOTHING,
@@ -47,15 +48,11 @@ def subtract(shapes: Shapes, others: Sequence[Node], place: Place) -> Shapes:
         if not isinstance(shape, Object):
             kept += _without(shape, [cut for cut in removed if type(cut) is type(shape)], place)
         elif denied := [other for other in others if Object in map(type, other.shapes())]:
-            if not any(_is_every_object(cut) for cut in removed):
+            if not any(cut is ANY_OBJECT for cut in removed):
                 kept.append(shape._replace(denied=(*shape.denied, *denied)))
         else:
             kept.append(shape)
     return union(kept)
-
-
-def _is_every_object(shape: Shape) -> bool:
-    return shape is EVERY_SHAPE[0]
 
 
 def _without(shape: Shape, cuts: Sequence[Shape], place: Place) -> Shapes:

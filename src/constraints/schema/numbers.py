@@ -20,11 +20,11 @@ RESPELLINGS = r"/.*([eE].*|\.[0-9]*0)/"
 _SCIENTIFIC = rf"/[1-9](\.[0-9]{{1,{FRACTION_DIGITS}}})?[eE][+-]?[0-9]{{1,2}}/"
 _UNSIGNED = f"[1-9][0-9]{{0,{WHOLE_DIGITS - 1}}}"
 _ANY_INTEGER = f"/0|-?{_UNSIGNED}/"
-_ANY_NUMBER = (
-    rf"/-?((0|{_UNSIGNED})(\.[0-9]{{1,{FRACTION_DIGITS}}})?"
-    rf"|{_SCIENTIFIC[1:-1]})/ & ~/-0(\.0*)?/"
-)
-_COMMON = {Number(): _ANY_NUMBER, Number(integer=True, step=1): _ANY_INTEGER}
+_FRACTION = rf"(\.[0-9]{{1,{FRACTION_DIGITS}}})?"
+# Not -0, which is 0 again.
+_SMALL_NEGATIVE = rf"-0\.0{{0,{FRACTION_DIGITS // 2}}}[1-9][0-9]{{0,{FRACTION_DIGITS - 1}}}"
+_ANY_NUMBER = f"/(0|-?{_UNSIGNED}){_FRACTION}|{_SMALL_NEGATIVE}|-?{_SCIENTIFIC[1:-1]}/"
+_COMMON = {Number(): _ANY_NUMBER, Number(step=1): _ANY_INTEGER}
 
 
 # For each step that a number must avoid and still could hit: the step, and the remainder so far.
@@ -175,10 +175,10 @@ def _digit_limits(shape: Number) -> tuple[int, int]:
     bounds = [bound for bound in (shape.low, shape.high) if bound]
     nearest = max(0, shape.low.value if shape.low else 0, -shape.high.value if shape.high else 0)
     needed = len(str(int(max(nearest, shape.step or 0)))) + 1
-    if shape.integer:
+    if shape.step == 1:
         return max(WHOLE_DIGITS, needed), 0
     if shape.step:
-        places = max(1, _decimals(shape.step))
+        places = _decimals(shape.step)
         return max(EXACT_DIGITS - places, needed), places
     if shape.avoided_steps:
         whole, places = max(EXACT_DIGITS - 6, needed), 6

@@ -1,7 +1,7 @@
 """A settled object shape as Lark rules: declared keys in their order, then the others."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ MAX_KEY_CLASSES = 16
 MAX_OPTIONAL_KEYS = 500
 _OPEN, _CLOSE = '"{"', '"}"'
 
-# How many keys are written, if that matters, and the clauses still to be met.
+# How many keys are written, as far as that matters, and the clauses still to be met.
 _State = tuple[int, Clauses]
 
 
@@ -107,64 +107,59 @@ class ObjectWriter:
         for key in shape.properties.keys() - values.keys() if clauses else ():
             clauses = decide(clauses, key, False)
         start = (0, clauses)
+        enough = max(least, 1)
 
         def after(state: _State, key: str, present: bool) -> _State | None:
             count, clauses = state
-            if present:
-                count = min(count + 1, least) if most is None else count + 1
-            if clauses:
-                clauses = decide(clauses, key, present)
-            broken = frozenset() in clauses or (most is not None and count > most)
-            return None if broken or (not present and key in shape.required) else (count, clauses)
+            if present and (most is not None or count < enough):
+                count += 1
+            if clauses and frozenset() in (clauses := decide(clauses, key, present)):
+                return None
+            return None if most is not None and count > most else (count, clauses)
 
-        moves = []
-        states = [start]
+        layers = []
+        states: Iterable[_State] = [start]
         work = 0
         for key in values:
-            move = [(state, after(state, key, True), after(state, key, False)) for state in states]
-            moves.append(move)
-            states = list(dict.fromkeys([to for step in move for to in step[1:] if to]))
-            work += len(states) - 1
+            optional = key not in shape.required
+            moves = [
+                (state, after(state, key, True), after(state, key, False) if optional else None)
+                for state in states
+            ]
+            layers.append(moves)
+            states = {to: None for move in moves for to in move[1:] if to}
+            work += len(moves) - 1
             if work > MAX_STATES:
                 raise InvalidRequest(
                     f"{pointer(place)}: too many combinations of keys to follow; "
                     "list dependent keys next to each other, or drop a limit on their number"
                 )
 
-        # From each state: whether the object may end, and the ways to write more members.
-        tails = {state: self._tail(state, least, most, others) for state in states}
-        for (key, value), move in zip(reversed(values.items()), reversed(moves), strict=True):
-            member = self.member(string_literal(key), value)
-            earlier = {}
-            for state, written, skipped in move:
-                may_end, more = tails[skipped] if skipped else (False, ())
-                options = [more] if more else []
-                if written and (endings := self._endings(*tails[written], self._marks.comma)):
-                    options.insert(0, member + self._grammar.choice(endings))
-                earlier[state] = (may_end, self._grammar.choice(options) if options else ())
-            tails = earlier
-        opening = (_OPEN, *self._marks.gap)
-        return [opening + ending for ending in self._endings(*tails[start], ())]
+        # From each state, the rest of the object: worked out from the last key to the first.
+        choice, comma = self._grammar.choice, self._marks.comma
+        rests = {state: choice(self._endings(state, least, most, others)) for state in states}
+        for key, moves in zip(reversed(values), reversed(layers), strict=True):
+            member = self.member(string_literal(key), values[key])
+            later, rests = rests, {}
+            for state, written, skipped in moves:
+                options = [(comma if state[0] else ()) + member + later[written]] if written else []
+                rests[state] = choice([*options, later[skipped]] if skipped else options)
+        return [(_OPEN, *self._marks.gap, *rests[start])]
 
-    def _endings(self, may_end: bool, more: Symbols, comma: Symbols) -> list[Symbols]:
-        endings: list[Symbols] = [(_CLOSE,)] if may_end else []
-        return [*endings, comma + more] if more else endings
-
-    def _tail(
+    def _endings(
         self, state: _State, least: int, most: int | None, others: Others | None
-    ) -> tuple[bool, Symbols]:
+    ) -> list[Symbols]:
         count, unmet = state
-        if unmet or not others:
-            return not unmet and count >= least, ()
         comma = self._marks.comma
+        if unmet or not others:
+            return [(_CLOSE,)] if not unmet and count >= least else []
         room = smaller(others.most, None if most is None else most - count)
-        needed = least - count - len(others.witnesses)
-        room = None if room is None else room - len(others.witnesses)
-        if room is not None and room < 0:
-            return False, ()
-        run = (*self._grammar.separated(others.member, comma, needed, room), _CLOSE)
-        if not others.witnesses:
-            return needed <= 0, run
-        first, *rest = others.witnesses
-        witnesses = (*first, *[symbol for witness in rest for symbol in comma + witness])
-        return False, witnesses + self._grammar.choice(self._endings(needed <= 0, run, comma))
+        written: Symbols = ()
+        for witness in others.witnesses:
+            written += (comma if count else ()) + witness
+            count += 1
+        if room is not None and (room := room - len(others.witnesses)) < 0:
+            return []
+        run = self._grammar.separated(others.member, comma, least - count, room)
+        endings = [(*written, *(comma if count else ()), *run, _CLOSE)]
+        return [*endings, (*written, _CLOSE)] if count >= least else endings

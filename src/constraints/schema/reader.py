@@ -19,6 +19,7 @@ from triton_stencil.constraints.schema.meet import MAX_ALTERNATIVES, intersect, 
 from triton_stencil.constraints.schema.negation import negation, subtract
 from triton_stencil.constraints.schema.patterns import require_valid
 from triton_stencil.constraints.schema.shapes import (
+    ANY_OBJECT,
     ANYTHING,
     EVERY_SHAPE,
     NOTHING,
@@ -67,6 +68,7 @@ class Reader:
     def __init__(self, document: Document, source: str) -> None:
         self._document = document
         self._nodes: dict[tuple[int, Stance], Node] = {}
+        self._types: dict[str, Node] = {}
         self._has_dynamic_anchors = "$dynamicAnchor" in source or "$recursiveAnchor" in source
         self._has_unevaluated = "unevaluated" in source
         self.ignored: dict[str, None] = {}
@@ -87,7 +89,9 @@ class Reader:
             if not asserting:
                 return ANYTHING
             self._nodes[name] = Node(lambda: self._shapes(target, stance), place)
-            if asserting == {"$ref"}:  # Sharing the target's node shares its grammar.
+            if asserting == {"type"}:
+                self._nodes[name] = self._types.setdefault(str(schema["type"]), self._nodes[name])
+            elif asserting == {"$ref"}:  # Sharing the target's node shares its grammar.
                 self._nodes[name] = self._referent(schema, "$ref", place, scope, stance)
         return self._nodes[name]
 
@@ -182,8 +186,9 @@ class Reader:
         else:
             for key in value:
                 if not isinstance(value[key], list):
-                    present = (Object(required={key: None}),)
-                    met = intersect(present, child(keyword, key).shapes(), at)
+                    # Without the key the subschema may hold too, but then it judges nothing.
+                    present = Object(required={key: None}) if self._has_unevaluated else ANY_OBJECT
+                    met = intersect((present,), child(keyword, key).shapes(), at)
                     yield (Object({key: NOTHING}), *met, *EVERY_SHAPE[1:])
 
     def _any_of(self, branches: Sequence[Shapes], place: Place) -> Shapes:

@@ -74,7 +74,7 @@ def meet_numbers(a: Number, b: Number) -> Number | None:
     avoided = a.avoided_steps | b.avoided_steps
     if step and any(step % other == 0 for other in avoided):
         return None
-    met = Number(None, a.excluded | b.excluded, low, high, a.integer or b.integer, step, avoided)
+    met = Number(None, a.excluded | b.excluded, low, high, step, avoided)
     if low and high and low.value >= high.value and not holds_number(met, low.value):
         return None
     return met

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from triton_stencil.constraints.schema.inclusion import without_redundant
 from triton_stencil.constraints.schema.meet import (
     MAX_ALTERNATIVES,
     both,
@@ -65,8 +66,14 @@ class Settler:
         pieces = [shape._replace(denied=())]
         for denied in shape.denied:
             for cut in _objects(denied):
-                pieces = _limited([rest for piece in pieces for rest in self._minus(piece, cut)])
-        return _limited([placed for piece in pieces for placed in self._place_witnesses(piece)])
+                pieces = self._limited([rest for piece in pieces for rest in self._minus(piece, cut)])
+        return self._limited([placed for piece in pieces for placed in self._place_witnesses(piece)])
+
+    def _limited(self, pieces: list[Object]) -> list[Object]:
+        if len(pieces) > MAX_ALTERNATIVES:
+            raise _TooCostly
+        self._work_left -= len(pieces) ** 2 // 16
+        return without_redundant(pieces)
 
     def _minus(self, shape: Object, cut: Object) -> list[Object]:
         if self._meet(shape, cut._replace(denied=())) is None:
@@ -128,12 +135,6 @@ class Settler:
 
 class _Undeclared(Member):
     """A witness that no declared key will stand for."""
-
-
-def _limited(pieces: list[Object]) -> list[Object]:
-    if len(pieces) > MAX_ALTERNATIVES:
-        raise _TooCostly
-    return pieces
 
 
 def _objects(node: Node) -> list[Object]:

@@ -88,8 +88,7 @@ class Number(NamedTuple):
     excluded: frozenset[Rational] = frozenset()
     low: Bound | None = None
     high: Bound | None = None
-    integer: bool = False  # Written without a point. `step` is then whole too.
-    step: Rational | None = None
+    step: Rational | None = None  # 1 for an integer.
     avoided_steps: frozenset[Rational] = frozenset()
     unchecked: Unchecked = ()
 

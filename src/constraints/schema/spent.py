@@ -70,6 +70,8 @@ class _Search(NamedTuple):
         for pad in [b"."] * (number[2] is None) + [b"0"] * _ZEROS:
             padded += pad
             if not self._next_bytes(padded):
+                if pad == b".":
+                    return
                 break
             if pad == b"0":
                 yield padded + end

@@ -11,6 +11,7 @@ from triton_stencil.constraints.schema.patterns import pattern_terminal
 from triton_stencil.constraints.schema.shapes import String, Test, smaller
 
 _CHARACTER = r'([^"\\\x00-\x1F]|\\["\\bfnrt]|\\u00(0[0-7bef]|1[0-9a-f]))'
+_TRIAL_LENGTH = 6
 _QUOTE = r'"\""'
 
 
@@ -51,10 +52,12 @@ def _tested_terminal(shape: String) -> StringTerminal:
     expression = _expression(shape, held)
     if shape == String(tests=shape.tests) and [test[::2] for test in bodies] == [("format", True)]:
         return StringTerminal(expression)
+    has_length = shape.least > 0 or shape.most is not None
     try:
-        return StringTerminal(expression if matches_something(expression) else None, unchecked)
+        fits = matches_something(expression, _TRIAL_LENGTH if has_length else 0)
+        return StringTerminal(expression if fits else None, unchecked)
     except TooComplex:
-        if not shape.least and shape.most is None:
+        if not has_length:
             raise
     loose = _expression(shape._replace(least=0, most=None), held)
     return StringTerminal(loose if matches_something(loose) else None, (*unchecked, "length"))
@@ -73,5 +76,6 @@ def _expression(shape: String, bodies: list[str]) -> str:
     # llguidance masks whole slices of the vocabulary at once for a repeat of one character.
     if shape.least or shape.most is not None or all(body[0] == "~" for body in bodies):
         bodies = [f"/{_CHARACTER}{repeats(shape.least, shape.most)}/", *bodies]
-    quoted = f"{_QUOTE} ({' & '.join(bodies)}) {_QUOTE}"
+    body = bodies[0] if len(bodies) == 1 else f"({' & '.join(bodies)})"
+    quoted = f"{_QUOTE} {body} {_QUOTE}"
     return f"{quoted} & ~({any_of(sorted(shape.excluded))})" if shape.excluded else quoted

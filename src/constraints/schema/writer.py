@@ -86,13 +86,12 @@ class Writer:
     def _symbol(self, node: Node) -> str:
         if node not in self.symbols:
             shapes = node.shapes()
-            if len(shapes) == 1 and not isinstance(shapes[0], Object | Array):
-                self.symbols[node] = self._scalar(shapes[0], node.place)
-            elif shapes:
+            if Object in map(type, shapes) or Array in map(type, shapes):
                 self.symbols[node] = self.grammar.rule()
                 self._queue.append(node)
             else:
-                self.symbols[node] = DEAD
+                scalars = [(self._scalar(shape, node.place),) for shape in shapes]
+                [self.symbols[node]] = self.grammar.choice(scalars)
         return self.symbols[node]
 
     def _define(self, node: Node) -> None:
@@ -107,11 +106,20 @@ class Writer:
             )
         self.needs[node] = [value_of(shape, key) for shape in objects for key in shape.required]
         self.needs[node] += [shape.item(0) for shape in arrays if shape.least]
-        containers = [self._object(shape, place) for shape in objects]
-        containers += [self._array(shape, place) for shape in arrays]
         scalars = [self._scalar(s, place) for s in shapes if not isinstance(s, Object | Array)]
-        self.shapes_of[self.symbols[node]] = containers
-        self.grammar.rules[self.symbols[node]] = [(symbol,) for symbol in containers + scalars]
+        containers: list[Object | Array] = [*objects, *arrays]
+        name = self.symbols[node]
+        if len(containers) == 1 and not scalars:
+            names = [name]
+        else:
+            names = [self.grammar.rule() for _ in containers]
+            self.grammar.rules[name] = [(symbol,) for symbol in names + scalars]
+        self.shapes_of[name] = names
+        for rule, shape in zip(names, containers, strict=True):
+            if isinstance(shape, Object):
+                self._object(rule, shape, place)
+            else:
+                self._array(rule, shape, place)
 
     def _leave_to_final_check(self, reasons: Sequence[str]) -> None:
         for reason in reasons:
@@ -148,22 +156,21 @@ class Writer:
             expression = number_expression(Number(nearest_multiples(shape)), self.grammar)
         if not expression:
             return DEAD
-        name = self.grammar.terminal(f"({expression})")
-        if not shape.integer:
+        name = self.grammar.terminal(expression)
+        if not shape.step or shape.step % 1:
             self.plain_spellings[name] = f"({expression}) & ~{RESPELLINGS}"
         return name
 
     def _language(self, symbols: Sequence[str]) -> int:
         return self.languages.setdefault(tuple(symbols), len(self.languages))
 
-    def _array(self, shape: Array, place: Place) -> str:
+    def _array(self, name: str, shape: Array, place: Place) -> None:
         self._leave_to_final_check(shape.unchecked)
         if shape.unique is False:
             self._leave_to_final_check([f"{pointer(place)}: two items must be equal"])
         if shape.tallies and (shape.most or 0) > max(MAX_TALLIED_ITEMS, shape.least):
             shape = shape._replace(most=max(MAX_TALLIED_ITEMS, shape.least))
             self.notes[f"{pointer(place)}: narrowed to {shape.most} items"] = None
-        name = self.grammar.rule()
 
         def limit_to(most: int | None) -> list[dict[str, None]]:
             limited = shape._replace(most=smaller(shape.most, most))
@@ -186,14 +193,13 @@ class Writer:
                 self.stocks.append(Stock(every, shape.least, limit_to))
         named = {str(at): symbols for at, symbols in enumerate(items[:-1])}
         self.sites[name] = Site(False, named, items[-1], languages)
-        return name
 
-    def _object(self, shape: Object, place: Place) -> str:
+    def _object(self, name: str, shape: Object, place: Place) -> None:
         self._leave_to_final_check(shape.unchecked)
         classes = key_classes(shape, place)
         nodes = {key: node for key, node in shape.properties.items() if node is not NOTHING}
         if not shape.required.keys() <= nodes.keys():
-            return DEAD
+            return
         if not shape.witnesses:  # Listed names can be written like declared keys.
             nodes |= {key: one.value for one in classes for key in _listed(one.keys)}
             classes = [one._replace(keys=_unlisted(one.keys)) for one in classes]
@@ -216,7 +222,6 @@ class Writer:
         witnesses = [
             self._witness(classes, witness.key, witness.value, place) for witness in shape.witnesses
         ]
-        name = self.grammar.rule()
         member = self.grammar.choice(members)
 
         def limit_to(most: int | None) -> None:
@@ -232,7 +237,6 @@ class Writer:
         for one in classes:
             children += [self._symbol(both(one.value, value)) for _, value in shape.witnesses]
         self.sites[name] = Site(True, named, children, languages)
-        return name
 
     def _pairs(self, classes: Sequence[KeyClass], place: Place) -> list[tuple[str, str]]:
         """The symbols of a key and of its value, for each kind of undeclared member."""
