@@ -10,12 +10,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import get_args
 
+from llguidance import LLTokenizer
+
 from triton_stencil.constraints.dialect import guess_kind
 from triton_stencil.constraints.pool import WorkerPool
 from triton_stencil.constraints.samples import sample_outputs
 from triton_stencil.constraints.types import Constraint, Kind
 from triton_stencil.constraints.vocabulary import Vocabulary
-from triton_stencil.errors import InvalidRequest, StencilError
+from triton_stencil.errors import InvalidRequest, SetupError, StencilError
 
 SERVED, REFUSED, UNREADABLE = 0, 1, 2
 _SUFFIXES: dict[str, Kind] = {
@@ -45,22 +47,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--samples", type=int, default=3, metavar="N", help="outputs to show (default: 3)"
     )
+    parser.add_argument(
+        "--tokenizer", metavar="FILE", help="a tokenizer.json, for a constraint that names tokens"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with closing(WorkerPool(Vocabulary.of_bytes().table(), with_xgrammar=False)) as pool:
-        return max(_check(name, arguments, pool) for name in arguments.files)
-
-
-def _check(name: str, arguments: argparse.Namespace, pool: WorkerPool) -> int:
     try:
-        constraint = _read(name, arguments.kind)
-    except OSError as error:
-        print(f"{name}: cannot be read: {error.strerror}", file=sys.stderr)
+        vocabulary = _vocabulary(arguments.tokenizer)
+        files = [(name, _read(name, arguments.kind)) for name in arguments.files]
+    except SetupError as error:
+        print(f"stencil: {error}", file=sys.stderr)
         return UNREADABLE
-    except UnicodeError:
-        print(f"{name}: cannot be read: it is not Unicode text; save it as UTF-8", file=sys.stderr)
-        return UNREADABLE
+    # Loaded beforehand, as in the server, so that it does not count against a compile's time.
+    with_xgrammar = any(file.kind in ("gbnf", "lark", "structural_tag") for _, file in files)
+    with closing(WorkerPool(vocabulary.table(), with_xgrammar=with_xgrammar)) as pool:
+        return max(_check(name, constraint, arguments.samples, pool) for name, constraint in files)
+
+
+def _check(name: str, constraint: Constraint, samples: int, pool: WorkerPool) -> int:
     try:
         plan = pool.plan(constraint)
     except StencilError as error:
@@ -74,14 +79,32 @@ def _check(name: str, arguments: argparse.Namespace, pool: WorkerPool) -> int:
         print(
             "  note: the answer is sent once it has passed the final check, so it does not stream"
         )
-    if arguments.samples > 0:
-        _show_samples(constraint, arguments.samples, pool)
+    if samples > 0:
+        _show_samples(constraint, samples, pool)
     return SERVED
 
 
+def _text_of(name: str) -> str:
+    try:
+        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+    except OSError as error:
+        raise SetupError(f"{name} cannot be read: {error.strerror}") from None
+    except UnicodeError:
+        raise SetupError(f"{name} is not Unicode text; save it as UTF-8") from None
+
+
+def _vocabulary(tokenizer: str | None) -> Vocabulary:
+    if tokenizer is None:
+        return Vocabulary.of_bytes()
+    try:
+        return Vocabulary(LLTokenizer(_text_of(tokenizer)))
+    except ValueError:
+        raise SetupError(f"{tokenizer} is not a tokenizer; give a model's tokenizer.json") from None
+
+
 def _read(name: str, kind: Kind | None) -> Constraint:
-    data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-    text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+    text = _text_of(name)
     suffix = Path(name).suffix.lower()
     kind = kind or _SUFFIXES.get(suffix) or guess_kind(text, is_json=suffix == ".json")
     # An editor ends the last line, and in a regex that would be a character to match.

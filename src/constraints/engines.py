@@ -89,7 +89,12 @@ class XgrammarParser:
         text = self.forced_bytes()
         if not text:
             return []
-        return self._vocabulary.llguidance.tokenize_partial(text, list(recent))[0]
+        if settled := self._vocabulary.llguidance.tokenize_partial(text, list(recent))[0]:
+            return settled
+        # Some token runs past the end of the text. That matters only if the grammar allows it.
+        if any(len(self._vocabulary.tokens[token]) > len(text) for token in self._allowed()):
+            return []
+        return self._vocabulary.spell(text)[:1]
 
     def forced_bytes(self) -> bytes:
         try:
@@ -104,11 +109,12 @@ class XgrammarParser:
         return True
 
     def is_finished(self) -> bool:
-        if not self.is_whole():
-            return False
-        row = empty_mask(self._vocabulary)
-        self.fill_mask(row)
-        return np.count_nonzero(row) == 1 and int(row[row != 0][0]).bit_count() == 1
+        return self.is_whole() and len(self._allowed()) == 1
+
+    def _allowed(self) -> Any:
+        self.fill_mask(row := empty_mask(self._vocabulary))
+        bits = np.unpackbits(row.view(np.uint8), count=self._vocabulary.size, bitorder="little")
+        return np.flatnonzero(bits.view(bool))
 
     def failure(self) -> str:
         return ""

@@ -24,7 +24,7 @@ from triton_stencil.decoding.guesses import Guesser
 from triton_stencil.decoding.jump import JumpForward, samples_next
 
 # Costs, in units of one more token in a step.
-STEP_COST = 16.0
+STEP_COST = 20.0
 PROBE_COST = 0.5
 MAX_PROBES = 16
 # With more requests than this sharing a step, no guess is likely enough to pay.

@@ -78,7 +78,7 @@ class GrammarRouter:
 
     def __init__(self, manager: Any, vocabulary: Vocabulary, jumps: bool) -> None:
         self._vocabulary = vocabulary
-        self.jumps = jumps
+        self._jumps = jumps
         self._threads = ThreadPoolExecutor(COMPILE_THREADS, "stencil-grammar")
         self._lock = threading.Lock()
         self._compiled: LRUCache[tuple[GrammarFormat, str], tuple[int, Future[Any]]]
@@ -91,7 +91,7 @@ class GrammarRouter:
         params = request.sampling_params
         plan = take_plan(params)
         rules = _take_rules(params)
-        canonical = self.jumps and params.logprobs is None
+        canonical = self._jumps and params.logprobs is None
         grammar: Future[RequestGrammar] = Future()
 
         def start(compiled: Future[Callable[[], Parser]]) -> None:

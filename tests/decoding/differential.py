@@ -108,7 +108,7 @@ def emulate_gpu_scheduling(runner, asynchronous):
         update(config)
         config.scheduler_config.async_scheduling = asynchronous
 
-    CpuPlatform.check_and_update_config = keep_async
+    CpuPlatform.check_and_update_config = staticmethod(keep_async)
 
 
 class Engine:
@@ -166,7 +166,6 @@ class Engine:
     def run(self, name, fast):
         """Return each request's completion, and the number of model steps."""
         self.scheduler.__class__ = self.fast if fast else self.plain
-        self.scheduler.structured_output_manager.backend.jumps = fast
         self.llm.reset_prefix_cache()
         self.preemptions, start = 0, self.scheduler.counters.model_steps
         requests, aborts, done = SCENARIOS[name], dict(ABORTS.get(name, {})), {}

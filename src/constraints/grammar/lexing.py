@@ -47,12 +47,7 @@ class _Lexeme:
 
     @cached_property
     def text(self) -> str | None:
-        """Its one match, if it is a literal."""
-        items = self.pattern.items if isinstance(self.pattern, tree.Sequence) else [self.pattern]
-        spans = [item.ranges if isinstance(item, tree.Chars) else charsets.EVERY for item in items]
-        if all(span[0][0] == span[-1][1] for span in spans):
-            return "".join(chr(span[0][0]) for span in spans)
-        return None
+        return tree.as_literal(self.pattern)
 
     @cached_property
     def openings(self) -> Ranges:

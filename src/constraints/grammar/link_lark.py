@@ -99,7 +99,7 @@ class _Linker:
             case Terminal() | tree.Both() | tree.Not():
                 return self.terminal(node, at)
             case Template():
-                arguments = [self.in_rule(item, scope, at) for item in node.items]
+                arguments = [self.argument(item, scope, at) for item in node.items]
                 key = node.name, *(a.name if isinstance(a, Call) else a for a in arguments)
                 name = self.uses.setdefault(key, f"{node.name}{{{len(self.uses)}}}")
                 if len(self.uses) > MAX_TEMPLATE_USES:
@@ -109,6 +109,14 @@ class _Linker:
                 self.instances[name] = definition, bound
                 return Call(name, node.at)
         return tree.rebuild(node, lambda child: self.in_rule(child, scope, at))
+
+    def argument(self, node: Node, scope: dict[str, Node], at: int) -> Node:
+        """A group becomes a rule, or passing it on would copy it at every level."""
+        if not node.children or isinstance(node, Template):
+            return self.in_rule(node, scope, at)
+        name = f"argument {len(self.instances)}"
+        self.instances[name] = Definition(node, at), scope
+        return Call(name, at)
 
     def terminal(self, node: Node, at: int) -> Terminal:
         written = self.pattern(node, at)

@@ -147,7 +147,7 @@ class LarkFile(Scanner):
         return suffix
 
     def alternatives(self) -> Node:
-        options = []
+        options: list[Node] = []
         while not options or self.read(_BAR):
             conjuncts = [self.sequence()]
             while self.take("&"):
@@ -204,7 +204,7 @@ class LarkFile(Scanner):
         raise self.unexpected('a "literal" in double quotes, a /regex/, a name or a (group)')
 
     def template(self, name: str, start: int) -> Node:
-        arguments = []
+        arguments: list[Node] = []
         with self.nested(start):
             while self.take(",") if arguments else self.take("{"):
                 arguments.append(self.atom())

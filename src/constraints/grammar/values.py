@@ -69,6 +69,6 @@ class ValueReader:
             for end in range(number.end(), max(start, number.end() - MAX_OVERLAP), -1):
                 yield end, text[start:end]
         elif text[start] in '{["tfn':
-            with suppress(ValueError):
+            with suppress(ValueError, RecursionError):
                 end = _DECODER.raw_decode(text, start)[1]
                 yield end, text[start:end]

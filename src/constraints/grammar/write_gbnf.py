@@ -1,7 +1,5 @@
 """Writes a grammar for xgrammar."""
 
-from itertools import groupby
-
 from triton_stencil.constraints.grammar.model import Call, Grammar, Terminal, Tokens
 from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.flatten import flatten
@@ -16,6 +14,8 @@ def write_gbnf(grammar: Grammar) -> str:
     terminals: dict[Node, str] = {}
 
     def write(node: Node) -> str:
+        if (text := tree.as_literal(node)) is not None:
+            return f'"{"".join(_escape(ord(character)) for character in text)}"'
         match node:
             case Call():
                 return names[node.name]
@@ -23,16 +23,12 @@ def write_gbnf(grammar: Grammar) -> str:
                 return terminals.setdefault(node.pattern, f"t{len(terminals)}")
             case Tokens():
                 return f"Token({', '.join(str(token) for span in node.ids for token in span)})"
-            case tree.Chars() if not _is_single(node):
+            case tree.Chars():
                 # Never a negated class, in which xgrammar lets bytes pass that are not UTF-8.
                 return f"[{''.join(f'{_escape(a)}-{_escape(b)}' for a, b in node.ranges)}]"
-            case tree.Chars():
-                return write(tree.Sequence((node,)))
             case tree.Sequence():
-                parts = []
-                for single, run in groupby(node.items, _is_single):
-                    parts += [_literal(list(run))] if single else map(write, run)
-                return " ".join(parts) or '""'
+                parts = tree.runs(node.items, lambda item: tree.as_literal(item) is not None)
+                return " ".join(map(write, parts))
             case tree.Either():
                 return f"({' | '.join(map(write, node.items))})"
             case tree.Repeat():
@@ -46,15 +42,6 @@ def write_gbnf(grammar: Grammar) -> str:
     lines += [f"{names[name]} ::= {write(body)}" for name, body in grammar.rules.items()]
     lines += [f"{name} ::= {write(pattern)}" for pattern, name in terminals.items()]
     return "\n".join(lines) + "\n"
-
-
-def _is_single(node: Node) -> bool:
-    return isinstance(node, tree.Chars) and node.ranges[0][0] == node.ranges[-1][1]
-
-
-def _literal(run: list[Node]) -> str:
-    codes = [node.ranges[0][0] for node in run if isinstance(node, tree.Chars)]
-    return f'"{"".join(map(_escape, codes))}"'
 
 
 def _escape(code: int) -> str:

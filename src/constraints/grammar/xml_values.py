@@ -66,7 +66,8 @@ def _elements(text: str, end: int, notation: str) -> tuple[list[_Element], int]:
     elements = []
     while found := opening.match(text, end):
         key, label = found["key"] or "", found.groupdict().get("type")
-        children, inside = [], found.end()
+        children: list[_Element] = []
+        inside = found.end()
         if notation == "minimax_m3_xml" or label in ("dict", "list"):
             children, inside = _elements(text, inside, notation)
         close = closing.format(key=key)

@@ -4,9 +4,10 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cache, lru_cache
+from itertools import pairwise
 
 import numpy as np
-import regex
+import regex  # type: ignore[import-untyped]
 
 Ranges = tuple[tuple[int, int], ...]
 
@@ -54,7 +55,7 @@ def partition(sets: Iterable[Ranges]) -> list[Ranges]:
                 flips[edge] = flips.get(edge, 0) ^ (1 << index)
     groups: dict[int, list[tuple[int, int]]] = {}
     edges, inside = sorted(flips), 0
-    for edge, following in zip(edges, edges[1:], strict=False):
+    for edge, following in pairwise(edges):
         inside ^= flips[edge]
         if inside:
             groups.setdefault(inside, []).append((edge, following - 1))

@@ -1,10 +1,14 @@
 """Turns any expression into a plain one, by way of its smallest automaton."""
 
-from interegular.fsm import FSM, Alphabet
+from typing import Any
+
+import interegular.fsm
 
 from triton_stencil.constraints.regex import charsets, tree
 from triton_stencil.constraints.regex.automaton import Automaton
 from triton_stencil.constraints.regex.tree import Node, UnsupportedPattern
+
+Machine = Any  # An interegular.FSM, whose own annotations cannot be met.
 
 MAX_STATES = 1500
 MAX_SIZE = 30_000
@@ -14,7 +18,7 @@ _TOO_LARGE = (
 )
 
 
-def explore(automaton: Automaton, limit: int = MAX_STATES) -> FSM:
+def explore(automaton: Automaton, limit: int = MAX_STATES) -> Machine:
     """Every state, with symbols that index `automaton.alphabet`. Raises `UnsupportedPattern`."""
     samples = [chr(group[0][0]) for group in automaton.alphabet]
     states, numbers = [automaton.start], {automaton.start: 0}
@@ -31,11 +35,11 @@ def explore(automaton: Automaton, limit: int = MAX_STATES) -> FSM:
                     states.append(target)
                 moves[number][symbol] = numbers[target]
     finals = {number for number, state in enumerate(states) if state.accepts}
-    alphabet = Alphabet({sample: symbol for symbol, sample in enumerate(samples)})
-    return FSM(alphabet, set(moves), 0, finals, moves)
+    symbols: Any = {sample: symbol for symbol, sample in enumerate(samples)}
+    return interegular.FSM(interegular.fsm.Alphabet(symbols), set(moves), 0, finals, moves)
 
 
-def leading_to(machine: FSM, goals: set[int]) -> set[int]:
+def _leading_to(machine: Machine, goals: set[int]) -> set[int]:
     sources: dict[int, set[int]] = {}
     for state, moves in machine.map.items():
         for target in moves.values():
@@ -48,9 +52,9 @@ def leading_to(machine: FSM, goals: set[int]) -> set[int]:
     return found
 
 
-def _classes(machine: FSM) -> dict[int, int]:
+def _classes(machine: Machine) -> dict[int, int]:
     """Number the live states so that equivalent ones agree. FSM.reduce can be exponential."""
-    live = sorted(leading_to(machine, set(machine.finals)))
+    live = sorted(_leading_to(machine, set(machine.finals)))
     classes = {state: int(state in machine.finals) for state in live}
     while True:
         names: dict[object, int] = {}

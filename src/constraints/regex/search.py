@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 
-import regex
+import regex  # type: ignore[import-untyped]
 
 from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.automaton import Automaton

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import groupby
 
 from triton_stencil.constraints.regex import charsets, tree
 from triton_stencil.constraints.regex.charsets import Ranges
@@ -54,9 +53,7 @@ def terminal(node: Node, spell: Spelling = as_text) -> str:
         return f"/{_regex(node, spell)}/" if node is not tree.EMPTY else '""'
     match node:
         case tree.Sequence():
-            parts = []
-            for plain, run in groupby(node.items, _is_plain):
-                parts += [tree.sequence(run)] if plain else list(run)
+            parts = tree.runs(node.items, _is_plain)
             return f"({' '.join(terminal(part, spell) for part in parts)})"
         case tree.Either():
             return f"({' | '.join(terminal(item, spell) for item in node.items)})"

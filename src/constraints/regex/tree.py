@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from triton_stencil.constraints.regex import charsets
 from triton_stencil.errors import InvalidRequest
@@ -130,6 +131,25 @@ def containing(body: Node) -> Node:
 def shortest(body: Node) -> Node:
     """The matches that do not start with a shorter match."""
     return both([body, Not(sequence([body, ANY_CHARACTER, ANY_TEXT]))])
+
+
+def runs(items: Iterable[Node], test: Callable[[Node], bool]) -> list[Node]:
+    """`items`, with neighbours that pass the test joined into one sequence."""
+    joined: list[Node] = []
+    for passes, group in groupby(items, test):
+        run = list(group)
+        joined += [sequence(run)] if passes else run
+    return joined
+
+
+def as_literal(node: Node) -> str | None:
+    """The one text that `node` matches, if it is written as such."""
+    characters = []
+    for item in node.items if isinstance(node, Sequence) else [node]:
+        if not isinstance(item, Chars) or item.ranges[0][0] != item.ranges[-1][1]:
+            return None
+        characters.append(chr(item.ranges[0][0]))
+    return "".join(characters)
 
 
 def walk(node: Node) -> Iterator[Node]:

@@ -2,7 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from triton_stencil.errors import InvalidRequest
 
@@ -13,7 +14,9 @@ DEAD = "dead"
 _INLINE_LENGTH = 24
 # No context window holds more, and llguidance counts in 32 bits.
 MAX_REPEATS = 1_000_000
-MAX_SYMBOLS = 60_000  # llguidance numbers them in 16 bits, and adds some of its own.
+MAX_SYMBOLS = 60_000  # llguidance numbers them in 16 bits.
+_SYMBOLS_PER_REPEAT = 6
+MAX_DEPTH = 600  # About 2 MB of stack.
 
 _quote = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -91,31 +94,56 @@ class Grammar:
                 pending += waiting.pop(name, ())
         return live
 
-    def text(self, starts: Iterable[Symbols], live: set[str], swaps: Mapping[str, str]) -> str:
+    def text(self, starts: Sequence[Symbols], live: set[str], swaps: Mapping[str, str]) -> str:
         """`swaps` gives some terminals and rules another definition."""
-        lines = []
-        pending: list[tuple[str, Iterable[Symbols]]] = [("start", starts)]
-        written = set()
-        for name, alternatives in pending:
-            options = []
-            for symbols in alternatives:
-                used = [symbol for symbol in symbols if symbol[0].islower()]
-                if live.issuperset(used):
-                    options.append(" ".join(symbols) or '""')
-                    for symbol in used:
-                        if symbol not in written:
-                            written.add(symbol)
-                            pending.append((symbol, self.rules[symbol]))
-            body = " | ".join(options)
+        rules: dict[str, list[Symbols]] = {}
+        pending = ["start"]
+        dead = {DEAD, *self.rules.keys() - live}
+        for name in pending:
+            if name not in rules:
+                options = starts if name == "start" else self.rules[name]
+                rules[name] = list(filter(dead.isdisjoint, options))
+                pending += filter(live.__contains__, chain.from_iterable(rules[name]))
+        lines = self._bound_depth(rules) if len(rules) > MAX_DEPTH else []
+        for name, options in rules.items():
+            body = " | ".join([" ".join(symbols) or '""' for symbols in options])
             if name in self._repeats:
                 body = f"({body}){self._repeats[name]}"
             lines.append(f"{name}: {swaps.get(name, body)}")
-        if sum(map(len, lines)) > MAX_SYMBOLS:
-            symbols_used = {s for name in written for option in self.rules[name] for s in option}
-            if len(symbols_used) > MAX_SYMBOLS:
-                raise InvalidRequest(
-                    f"#: its grammar needs over {MAX_SYMBOLS:,} symbols, about three for each "
-                    "optional key; put repeated parts in $defs, or drop some properties"
-                )
+        used = set(chain.from_iterable(chain.from_iterable(rules.values())))
+        if len(used) + _SYMBOLS_PER_REPEAT * len(used & self._repeats.keys()) > MAX_SYMBOLS:
+            raise InvalidRequest(
+                f"#: its grammar needs over {MAX_SYMBOLS:,} symbols, up to three for each key; "
+                "put repeated parts in $defs, or drop some properties"
+            )
         lines += [f"{name}: {swaps.get(name, body)}" for body, name in self._terminals.items()]
         return "\n".join(lines) + "\n"
+
+    def _bound_depth(self, rules: dict[str, list[Symbols]]) -> list[str]:
+        """Reach rules that lie too deep through one parametric rule, and return its definition.
+
+        llguidance reads rules depth first on the native stack, which a long chain would overflow.
+        It does not enter a rule that it is already reading, so each chain ends at that one.
+        """
+        entries = ["start"]
+        seen = {"start"}
+        for entry in entries:
+            path = [chain.from_iterable(rules[entry])]
+            while path:
+                name = next((name for name in path[-1] if name in rules and name not in seen), None)
+                if name is None:
+                    path.pop()
+                    continue
+                seen.add(name)
+                if len(path) < MAX_DEPTH or name in self._repeats or () in rules[name]:
+                    path.append(chain.from_iterable(rules[name]))
+                else:
+                    entries.append(name)
+        if len(entries) == 1:
+            return []
+        calls = {name: f"via::{number}" for number, name in enumerate(entries)}
+        for name, options in rules.items():
+            rules[name] = [tuple(map(calls.get, symbols, symbols)) for symbols in options]
+        rules["top"], rules["start"] = rules["start"], [(calls["start"],)]
+        targets = enumerate(["top", *entries[1:]])
+        return ["via::_: " + " | ".join(f"{name} %if eq(_, {n})" for n, name in targets)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import islice, pairwise
-from math import ceil, floor, gcd
+from math import ceil, floor
 
 from triton_stencil.constraints.schema.grammar import Grammar, literal
 from triton_stencil.constraints.schema.scalars import holds_number
@@ -133,7 +133,7 @@ class _Digits:
         self, count: int, low: int, high: int, remainder: int, avoided: _Avoided
     ) -> str | None:
         """The last `count` digits, from `low` to `high`, after digits that left `remainder`."""
-        avoided = tuple((step, left) for step, left in avoided if left % gcd(step, 10**count) == 0)
+        avoided = tuple((step, left) for step, left in avoided if -left % step <= high)
         state = (count, low, high, remainder, avoided)
         if state not in self._states:
             if len(self._states) > MAX_STATES and (self._step > 1 or avoided):

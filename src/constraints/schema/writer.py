@@ -99,6 +99,10 @@ class Writer:
         objects = [shape for shape in shapes if isinstance(shape, Object)]
         objects = self._settler.settle(objects, place) if objects else []
         arrays = [shape for shape in shapes if isinstance(shape, Array)]
+        repeating = [shape for shape in arrays if shape.unique is False]
+        if 0 < len(repeating) < len(shapes) and (objects or Object not in map(type, shapes)):
+            arrays = [shape for shape in arrays if shape.unique is not False]
+            self.notes[f"{pointer(place)}: arrays that need two equal items are left out"] = None
         if len(objects) + len(arrays) > MAX_BRANCHES:
             raise InvalidRequest(
                 f"{pointer(place)}: over {MAX_BRANCHES} alternative objects and arrays; "

@@ -9,15 +9,17 @@ from triton_stencil.constraints.grammar.xml_values import NOTATIONS
 from triton_stencil.constraints.scanner import read_json
 from triton_stencil.errors import InvalidRequest
 
+# For each field: what it holds, and its default.
+Fields = dict[str, tuple[str, Any]]
+
 _REQUIRED = object()
 _TAG_OPTIONS = {"at_least_one": ("flag", False), "stop_after_first": ("flag", False)}
 _CONTENT = {"content": ("format", _REQUIRED)}
-_EXCLUDES = {"excludes": ("marks", [])}
-_EXCLUDED_TOKENS = {"exclude_tokens": ("tokens", [])}
+_EXCLUDES: Fields = {"excludes": ("marks", [])}
+_EXCLUDED_TOKENS: Fields = {"exclude_tokens": ("tokens", [])}
 _TAGS = {"tags": ("tags", _REQUIRED)}
 
-# For each type of format, its fields: what each holds, and its default.
-FIELDS: dict[str, dict[str, tuple[str, Any]]] = {
+FIELDS: dict[str, Fields] = {
     "const_string": {"value": ("text", _REQUIRED)},
     "json_schema": {
         "json_schema": ("schema", _REQUIRED),
@@ -106,7 +108,7 @@ def _with_defaults(type: str, fields: dict[str, Any], pointer: str) -> Format:
     return Format(type, defaults | fields, pointer)
 
 
-def _fields(given: Any, known: dict[str, tuple[str, Any]], pointer: str) -> dict[str, Any]:
+def _fields(given: Any, known: Fields, pointer: str) -> dict[str, Any]:
     _expect(isinstance(given, dict), pointer, "an object")
     for name in given:
         if name not in known:

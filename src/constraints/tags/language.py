@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import groupby
 
 from triton_stencil.constraints.grammar.model import Call, Grammar, Terminal, Tokens, Value
 from triton_stencil.constraints.grammar.read_gbnf import read_gbnf
@@ -137,9 +136,8 @@ class TagLanguage:
         for tag in format["tags"]:
             begin = tag["begin"]
             if isinstance(begin, Format):
-                own = [key for key in groups if key == self._token(begin, "token", begin["token"])]
-            else:
-                own = [key for key in groups if isinstance(key, str) and begin.startswith(key)]
+                begin = self._token(begin, "token", begin["token"])
+            own = [trigger for trigger in groups if _starts(begin, trigger)]
             if len(own) != 1:
                 problem = f"{len(own)} of the {field} start this tag; list exactly one that does"
                 raise tag.error("begin", problem)
@@ -247,6 +245,12 @@ def read_grammar(format: Format, vocabulary: Vocabulary) -> Grammar:
         raise format.error("grammar", error) from None
 
 
+def _starts(begin: str | int, trigger: str | int) -> bool:
+    if isinstance(begin, str) and isinstance(trigger, str):
+        return begin.startswith(trigger)
+    return begin == trigger
+
+
 def _texts(marks: Iterable[str | int]) -> tuple[str, ...]:
     return tuple(sorted({mark for mark in marks if isinstance(mark, str)}))
 
@@ -279,10 +283,7 @@ def _lexed(node: Node) -> Node:
         return node if node is tree.EMPTY else Terminal(node)
     if not isinstance(node, tree.Sequence):
         return tree.rebuild(node, _lexed)
-    parts: list[Node] = []
-    for is_text, run in groupby(node.items, _is_text):
-        parts += [tree.sequence(run)] if is_text else run
-    return tree.sequence(map(_lexed, parts))
+    return tree.sequence(map(_lexed, tree.runs(node.items, _is_text)))
 
 
 def _is_text(node: Node) -> bool:
