@@ -12,6 +12,7 @@ import numpy as np
 from triton_stencil.constraints.compile import checker, plan_constraint
 from triton_stencil.constraints.engines import compile_grammar, empty_mask
 from triton_stencil.constraints.grammar.tokens import special_tokens, split_at
+from triton_stencil.constraints.grammar.xml_values import NOTATIONS
 from triton_stencil.constraints.matcher import Matcher
 from triton_stencil.constraints.types import Constraint
 from triton_stencil.constraints.vocabulary import Vocabulary
@@ -79,7 +80,8 @@ def _markers(constraint: Constraint, vocabulary: Vocabulary) -> list[list[int]]:
             text = json.loads(quoted)
             if text and not text[0].isalnum():
                 markers.append(spell(text, vocabulary))
-    return markers
+    closings = [closing for name, (_, closing) in NOTATIONS.items() if name in constraint.source]
+    return markers + [spell(closing.partition("{")[0], vocabulary) for closing in closings]
 
 
 def spell(text: str, vocabulary: Vocabulary) -> list[int]:

@@ -14,6 +14,7 @@ Meaning = Literal["javascript", "portable"]
 
 _COUNTS = re.compile(r"\{(?=,?[0-9]|,\})([0-9]{0,30})(,?)([0-9]{0,30})\}")
 _FLAGS = re.compile(r"\?([aimsux]*)(?:-([imsx]+))?([:)])")
+_PREAMBLE = re.compile(r"(?:\s|\(\?[aimsux]+\))*")
 _NAME = re.compile(r"\?P?<(?![0-9])[\w$]+>")
 _LOOK = re.compile(r"\?(<?)([=!])")
 _COMMENT = re.compile(r"\(\?#[^)]*\)")
@@ -121,7 +122,7 @@ class _Reader(Scanner):
         elif flags := self.read(_FLAGS):
             self.flags = (self.flags | set(flags[1])) - set(flags[2] or "")
             if flags[3] == ")":
-                if not flags[1] or flags[2] or self.text[:start].strip("()?aimsux \n"):
+                if not flags[1] or flags[2] or not _PREAMBLE.fullmatch(self.text, 0, start):
                     raise self.error("put flags at the start, or scope them: (?i:abc)", start)
                 if self.quantifier(_COUNTS):
                     raise self.error("flags cannot be repeated; remove the quantifier", start)

@@ -80,7 +80,8 @@ class TagLanguage:
                 return self._triggered(format, ends)
         rules = [(self._trigger(format, "rules", key), part) for key, part in format["rules"]]
         bodies = [(trigger, self._format(part, ends)) for trigger, part in rules]
-        return self._dispatch(format, bodies, ends, format["loop"])
+        # Unlike triggered tags, a dispatch in xgrammar runs past the enclosing tag's end.
+        return self._dispatch(format, bodies, (), format["loop"])
 
     def _literal(self, text: str) -> Node:
         return tree.sequence(
