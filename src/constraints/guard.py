@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from triton_stencil.constraints.schema.language import END, Walker
 from triton_stencil.constraints.schema.sites import GuardRules, Site
-from triton_stencil.constraints.schema.spent import SHORT, Spent
+from triton_stencil.constraints.schema.spent import Spent
 
 _QUOTE, _BACKSLASH = b'"\\'
+_ITEM_ENDS = (*[bytes([byte]) for byte in b'"]}0123456789'], b"true", b"false", b"null")
 _WHITESPACE = b" \t\n\r"
 _TRAILING_ZEROS = re.compile(rb"(\.\d*[1-9])0+\Z|\.0+\Z")
 
@@ -133,15 +134,16 @@ class Guard:
             return
         frame = self._frames.pop()
         if not frame.is_object:
-            position = int(frame.label) + 1
-            frame = frame._replace(label=b"%d" % position)
-            if frame.is_set:
-                item = self._text[frame.start :].lstrip()
-                spent = frame.spent.add(item, frame.languages(position), self._walker)
-                frame = frame._replace(spent=spent)
+            spent = self._spent_after(frame, self._text) if frame.is_set else frame.spent
+            frame = frame._replace(spent=spent, label=b"%d" % (int(frame.label) + 1))
         self._text = self._text + b"," if self._is_watching() else b","
         watched = frame.is_object or frame.is_set
         self._frames.append(frame._replace(start=len(self._text)) if watched else frame)
+
+    def _spent_after(self, frame: _Frame, text: bytes) -> Spent:
+        """What a set has once the item that ends `text` is in it."""
+        languages = frame.languages(int(frame.label) + 1)
+        return frame.spent.add(text[frame.start :].lstrip(), languages, self._walker)
 
     def _in_this_member(self) -> Iterator[bytes]:
         for frame in self._frames:
@@ -160,8 +162,8 @@ class Guard:
         prefixes = frame.spent.short_prefixes
         if frame.is_object and frame.start is not None:
             return
-        if frame.is_set and 0 < len(item := self._text[frame.start :].lstrip() + quote) <= SHORT:
-            prefixes += (item + END if item[-1:].isdigit() else item,)
+        if frame.is_set and (self._text[frame.start :] + quote).endswith(_ITEM_ENDS):
+            prefixes = self._spent_after(frame, self._text + quote).short_prefixes
         for prefix in prefixes:
             if prefix:
                 yield from self._spellings(quote + b"," + self._rules.space.encode() + prefix)
@@ -187,7 +189,7 @@ class Guard:
             for space in (bytes([byte]) for byte in _WHITESPACE):
                 if not self._in_string:
                     yield from (space + ending for ending in endings)
-                if text.endswith(END):
+                if text.endswith((END, b",", b"]", b"}")):
                     yield text[:-1] + space
 
 

@@ -113,7 +113,7 @@ class Grammar:
         used = set(chain.from_iterable(chain.from_iterable(rules.values())))
         if len(used) + _SYMBOLS_PER_REPEAT * len(used & self._repeats.keys()) > MAX_SYMBOLS:
             raise InvalidRequest(
-                f"#: its grammar needs over {MAX_SYMBOLS:,} symbols, up to three for each key; "
+                f"#: its grammar needs over {MAX_SYMBOLS:,} symbols, up to two for each key; "
                 "put repeated parts in $defs, or drop some properties"
             )
         lines += [f"{name}: {swaps.get(name, body)}" for body, name in self._terminals.items()]
@@ -141,9 +141,11 @@ class Grammar:
                     entries.append(name)
         if len(entries) == 1:
             return []
-        calls = {name: f"via::{number}" for number, name in enumerate(entries)}
+        calls = {name: f"via{number}" for number, name in enumerate(entries)}
         for name, options in rules.items():
             rules[name] = [tuple(map(calls.get, symbols, symbols)) for symbols in options]
         rules["top"], rules["start"] = rules["start"], [(calls["start"],)]
         targets = enumerate(["top", *entries[1:]])
-        return ["via::_: " + " | ".join(f"{name} %if eq(_, {n})" for n, name in targets)]
+        hub = "via::_: " + " | ".join(f"{name} %if eq(_, {n})" for n, name in targets)
+        # With two alternatives a call is not inlined, which llguidance fails to do for these.
+        return [hub, *[f"via{n}: via::{n} | via::{n}" for n in range(len(entries))]]

@@ -14,7 +14,7 @@ END = b"\n"
 _BYTES = 256
 # A real vocabulary's tokens reach more states in one step than single bytes do.
 _TRIAL_LIMITS = LLParserLimits(
-    initial_lexer_fuel=LIMITS.initial_lexer_fuel,
+    initial_lexer_fuel=LIMITS.initial_lexer_fuel // 5,
     step_lexer_fuel=LIMITS.step_lexer_fuel // 4,
     verbose_errors=False,
 )

@@ -58,11 +58,19 @@ def intersect(left: Shapes, right: Shapes, place: Place) -> Shapes:
     for a in left:
         found += [met for b in right if type(a) is type(b) and (met := meet(a, b))]
         if len(found) > limit:
-            return tuple(leave_unchecked(shape, too_many(place)) for shape in left)
+            keys = declaring(right)  # The model may need them to pass the final check.
+            return tuple(leave_unchecked(s, too_many(place)) for s in intersect(left, keys, place))
     if len(found) > max(len(left), len(right), FEW_ALTERNATIVES):
         objects = without_redundant([shape for shape in found if isinstance(shape, Object)])
         found = [*objects, *[shape for shape in found if not isinstance(shape, Object)]]
     return union(found) if len(found) > 1 else tuple(found)
+
+
+def declaring(shapes: Shapes) -> Shapes:
+    """Every value, but with the keys of `shapes` declared."""
+    objects = [shape for shape in shapes if isinstance(shape, Object)]
+    keys = {key: ANYTHING for shape in objects for key in (*shape.properties, *shape.required)}
+    return (Object(keys), *EVERY_SHAPE[1:])
 
 
 def too_many(place: Place) -> tuple[str]:

@@ -137,14 +137,19 @@ class ObjectWriter:
 
         # From each state, the rest of the object: worked out from the last key to the first.
         choice, comma = self._grammar.choice, self._marks.comma
-        rests = {state: choice(self._endings(state, least, most, others)) for state in states}
+        endings = {state: self._endings(state, least, most, others) for state in states}
+        rests = {state: choice(options) for state, options in endings.items() if state[0]}
+        firsts = [option for state in endings if not state[0] for option in endings[state]]
         for key, moves in zip(reversed(values), reversed(layers), strict=True):
             member = self.member(string_literal(key), values[key])
             later, rests = rests, {}
             for state, written, skipped in moves:
-                options = [(comma if state[0] else ()) + member + later[written]] if written else []
-                rests[state] = choice([*options, later[skipped]] if skipped else options)
-        return [(_OPEN, *self._marks.gap, *rests[start])]
+                if state[0]:
+                    options = [comma + member + later[written]] if written else []
+                    rests[state] = choice([*options, later[skipped]] if skipped else options)
+                elif written:
+                    firsts.append(member + later[written])
+        return [(_OPEN, *self._marks.gap, *choice(firsts))]
 
     def _endings(
         self, state: _State, least: int, most: int | None, others: Others | None

@@ -15,7 +15,13 @@ from triton_stencil.constraints.schema.keywords import (
     constant_shapes,
     typed_shapes,
 )
-from triton_stencil.constraints.schema.meet import MAX_ALTERNATIVES, intersect, meet, union
+from triton_stencil.constraints.schema.meet import (
+    MAX_ALTERNATIVES,
+    declaring,
+    intersect,
+    meet,
+    union,
+)
 from triton_stencil.constraints.schema.negation import negation, subtract
 from triton_stencil.constraints.schema.patterns import require_valid
 from triton_stencil.constraints.schema.shapes import (
@@ -182,7 +188,8 @@ class Reader:
             if "then" in schema or "else" in schema or self._has_unevaluated:
                 then, otherwise = (child(k) if k in schema else ANYTHING for k in ("then", "else"))
                 met = intersect(child("if").shapes(), then.shapes(), at)
-                yield union([*met, *subtract(otherwise.shapes(), [opposed("if")], at)])
+                unmet = intersect(declaring(child("if").shapes()), otherwise.shapes(), at)
+                yield union([*met, *subtract(unmet, [opposed("if")], at)])
         else:
             for key in value:
                 if not isinstance(value[key], list):

@@ -41,11 +41,11 @@ class Settler:
     def settle(self, shapes: Sequence[Object], place: Place) -> list[Object]:
         """Objects that deny nothing, and that declare every key which they name."""
         declared = [_declare_named_keys(shape) for shape in shapes]
-        settled = [piece for shape in declared for piece in self._pay(self._close(shape), place)]
+        settled = self._pay([self._close(shape) for shape in declared], place)
         if settled or self._closes_listed_objects:
             return settled
         # Only undeclared keys can satisfy this schema.
-        return [piece for shape in declared for piece in self._pay(shape, place)]
+        return self._pay(declared, place)
 
     def _close(self, shape: Object) -> Object:
         if not shape.lists_keys or (shape.invites_keys and not self._closes_listed_objects):
@@ -53,11 +53,15 @@ class Settler:
         undeclared = Node.of(String(excluded=frozenset(shape.properties)))
         return shape._replace(rules=(Member(undeclared, NOTHING),), judged=())
 
-    def _pay(self, shape: Object, place: Place) -> list[Object]:
-        try:
-            pieces = self._pieces(shape)
-        except _TooCostly:
-            pieces = [shape._replace(denied=(), unchecked=shape.unchecked + too_many(place))]
+    def _pay(self, shapes: Sequence[Object], place: Place) -> list[Object]:
+        pieces: list[Object] = []
+        for shape in shapes:
+            try:
+                if len(pieces) > len(shapes) + MAX_ALTERNATIVES and shape.denied:
+                    raise _TooCostly
+                pieces += self._pieces(shape)
+            except _TooCostly:
+                pieces.append(shape._replace(denied=(), unchecked=too_many(place)))
         return [_declare_named_keys(piece) for piece in pieces if _has_room(piece)]
 
     def _pieces(self, shape: Object) -> list[Object]:
@@ -66,17 +70,22 @@ class Settler:
         pieces = [shape._replace(denied=())]
         for denied in shape.denied:
             for cut in _objects(denied):
-                pieces = self._limited([rest for piece in pieces for rest in self._minus(piece, cut)])
-        return self._limited([placed for piece in pieces for placed in self._place_witnesses(piece)])
+                pieces = self._limited(
+                    [rest for piece in pieces for rest in self._minus(piece, cut)]
+                )
+        return self._limited(
+            [placed for piece in pieces for placed in self._place_witnesses(piece)]
+        )
 
     def _limited(self, pieces: list[Object]) -> list[Object]:
         if len(pieces) > MAX_ALTERNATIVES:
             raise _TooCostly
         self._work_left -= len(pieces) ** 2 // 16
-        return without_redundant(pieces)
+        return without_redundant(pieces) if len(pieces) > 1 else pieces
 
     def _minus(self, shape: Object, cut: Object) -> list[Object]:
-        if self._meet(shape, cut._replace(denied=())) is None:
+        lacks_a_key = any(value_of(shape, key) is NOTHING for key in cut.required)
+        if lacks_a_key or self._meet(shape, cut._replace(denied=())) is None:
             return [shape]
         if cut.unchecked:
             return [shape._replace(unchecked=shape.unchecked + cut.unchecked)]

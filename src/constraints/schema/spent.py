@@ -1,7 +1,7 @@
 """The members that an object or a set already has, as prefixes that only lead to a duplicate."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,8 +11,9 @@ from triton_stencil.constraints.schema.sites import ENDLESS
 _STRINGS = re.compile(rb'"(?:[^"\\]|\\.)*+(?:"|\\?$)')
 _LAST_NUMBER = re.compile(rb"(\d+(\.\d+)?)[],}\n]\Z")
 _ZEROS = 3
+_PAST_UTF8 = b"\xff"
 # No token holds the end of one member, a comma, and more than this much of the next.
-SHORT = 8
+_SHORT = 8
 
 
 class Spent(NamedTuple):
@@ -32,17 +33,19 @@ class Spent(NamedTuple):
             else:
                 found = _Search(walker, languages, prefixes).dead_ends(used)
             for prefix in found:
-                prefixes.insert(bisect_left(prefixes, prefix), prefix)
-            short += [prefix for prefix in found if len(prefix) <= SHORT]
+                at = bisect_left(prefixes, prefix)
+                prefixes[at : bisect_left(prefixes, prefix + _PAST_UTF8)] = [prefix]
+            short += [prefix for prefix in found if len(prefix) <= _SHORT]
         return Spent(texts, tuple(prefixes), tuple(short), languages)
 
-    def after(self, typed: bytes) -> Iterator[bytes]:
-        """The rest of each prefix that begins with `typed`."""
-        for at in range(bisect_left(self.prefixes, typed), len(self.prefixes)):
-            if not self.prefixes[at].startswith(typed):
-                return
-            if rest := self.prefixes[at][len(typed) :]:
-                yield rest
+    def after(self, typed: bytes) -> list[bytes]:
+        """The rest of each prefix that begins with `typed`; an empty one if it is too late."""
+        prefixes = self.prefixes
+        first = bisect_right(prefixes, typed)
+        if first and typed.startswith(prefixes[first - 1]):
+            return [b""]
+        last = bisect_left(prefixes, typed + _PAST_UTF8)
+        return [prefix[len(typed) :] for prefix in prefixes[first:last]]
 
 
 class _Search(NamedTuple):
@@ -53,7 +56,7 @@ class _Search(NamedTuple):
     def dead_ends(self, text: bytes) -> list[bytes]:
         """The shortest start of `text` from which no new member can follow, and its respellings."""
         if END[0] not in self._next_bytes(text):
-            return []
+            return [text + END if text[-1:].isdigit() else text]
         dead = text + END
         while dead and all(
             byte == dead[-1] or self._is_known(dead[:-1] + bytes([byte]))

@@ -1,5 +1,6 @@
 """A string shape as a Lark terminal. Each character has one spelling, that of `json.dumps`."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from triton_stencil.constraints.schema.shapes import String, Test, smaller
 
 _CHARACTER = r'([^"\\\x00-\x1F]|\\["\\bfnrt]|\\u00(0[0-7bef]|1[0-9a-f]))'
 _TRIAL_LENGTH = 6
+# Only an intersection, a complement or an empty class makes a terminal match nothing.
+_MAY_BE_EMPTY = re.compile(r" & |^~|\[\^\\s\\S]")
 _QUOTE = r'"\""'
 
 
@@ -50,8 +53,8 @@ def _tested_terminal(shape: String) -> StringTerminal:
     if shape.most is not None and shape.most < shape.least:
         return StringTerminal(None)
     expression = _expression(shape, held)
-    if shape == String(tests=shape.tests) and [test[::2] for test in bodies] == [("format", True)]:
-        return StringTerminal(expression)
+    if shape == String(tests=shape.tests) and len(held) == 1 and not _MAY_BE_EMPTY.search(held[0]):
+        return StringTerminal(expression, unchecked)
     has_length = shape.least > 0 or shape.most is not None
     try:
         fits = matches_something(expression, _TRIAL_LENGTH if has_length else 0)

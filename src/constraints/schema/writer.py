@@ -144,7 +144,7 @@ class Writer:
         try:
             expression, unchecked = string_terminal(shape)
         except TooComplex as error:
-            raise InvalidRequest(f"{pointer(place)}: {error}") from None
+            raise TooComplex(f"{pointer(place)}: {error}") from None
         if expression is None:
             return DEAD
         for what in unchecked:
@@ -244,8 +244,15 @@ class Writer:
 
     def _pairs(self, classes: Sequence[KeyClass], place: Place) -> list[tuple[str, str]]:
         """The symbols of a key and of its value, for each kind of undeclared member."""
-        pairs = [(self._scalar(key, place), one.value) for one in classes for key in one.keys]
+        pairs = [(self._key(key, place), one.value) for one in classes for key in one.keys]
         return [(key, self._symbol(value)) for key, value in pairs if key != DEAD]
+
+    def _key(self, shape: Shape, place: Place) -> str:
+        try:
+            return self._scalar(shape, place)
+        except TooComplex:
+            self.notes[f"{pointer(place)}: keys that need too many patterns are left out"] = None
+            return DEAD
 
     def _witness(
         self, classes: Sequence[KeyClass], keys: Node, value: Node, place: Place
