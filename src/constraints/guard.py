@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 from triton_stencil.constraints.schema.language import END, Walker
@@ -164,9 +165,9 @@ class Guard:
             return
         if frame.is_set and (self._text[frame.start :] + quote).endswith(_ITEM_ENDS):
             prefixes = self._spent_after(frame, self._text + quote).short_prefixes
-        for prefix in prefixes:
-            if prefix:
-                yield from self._spellings(quote + b"," + self._rules.space.encode() + prefix)
+        commas = [b",", b", "] if self._rules.loose else [b"," + self._rules.space.encode()]
+        for comma, prefix in product(commas, prefixes):
+            yield from self._spellings(quote + comma + prefix)
 
     def _respellings(self) -> Iterator[bytes]:
         """A set's item is still the same with an exponent, or with its keys in another order."""

@@ -68,7 +68,7 @@ class ArrayWriter:
     def _steps(self, state: _State) -> Iterator[tuple[Node, tuple[int, ...]]]:
         """What the next item can be, each with the counts that it leads to."""
         position, counts = state
-        ways = []
+        ways: list[list[tuple[Node | None, int]]] = []
         for tally, count in zip(self._shape.tallies, counts, strict=True):
             if position < tally.start or (tally.most is None and count >= tally.least):
                 ways.append([(None, count)])

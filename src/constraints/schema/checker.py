@@ -86,13 +86,14 @@ def _build(root: Any, draft: int) -> jsonschema_rs.Validator:
         return _Pattern(value)
 
     keywords: dict[str, Any] = dict.fromkeys(("contentEncoding", "contentMediaType"), _Annotation)
+    keywords |= {"pattern": pattern, OUR_PATTERN: pattern}
     validator = _VALIDATORS[draft][0](
         root,
         offline=True,
         validate_formats=True,
         formats=_LATER_FORMATS[draft],
         pattern_options=_KEY_PATTERNS,
-        keywords=keywords | {"pattern": pattern, OUR_PATTERN: pattern},
+        keywords=keywords,
     )
     for text, place in patterns:
         require_valid(text, place)

@@ -1,7 +1,7 @@
 """A Lark grammar under construction, from which dead ends are removed before it is written."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
@@ -16,6 +16,7 @@ _INLINE_LENGTH = 24
 MAX_REPEATS = 1_000_000
 MAX_SYMBOLS = 60_000  # llguidance numbers them in 16 bits.
 _SYMBOLS_PER_REPEAT = 6
+_SHARE_TERMINALS_FROM = 1000
 MAX_DEPTH = 600  # About 2 MB of stack.
 
 _quote = json.JSONEncoder(ensure_ascii=False).encode
@@ -36,9 +37,17 @@ def repeats(least: int, most: int | None) -> str:
     return f"{{{least},{most}}}"
 
 
-class Grammar:
-    """Rules have lower-case names. Any other symbol is a terminal that matches some text."""
+def is_rule(symbol: str) -> bool:
+    """Any other symbol is a terminal that matches some text."""
+    return symbol[0].islower()
 
+
+def _rename(rules: dict[str, list[Symbols]], names: Mapping[str, str]) -> None:
+    for name, options in rules.items():
+        rules[name] = [tuple(map(names.get, symbols, symbols)) for symbols in options]
+
+
+class Grammar:
     def __init__(self) -> None:
         self.rules: dict[str, Sequence[Symbols]] = {}
         self._choices: dict[tuple[Symbols, ...], Symbols] = {}
@@ -86,7 +95,7 @@ class Grammar:
             if name in live:
                 continue
             for symbol in symbols:
-                if symbol[0].islower() and symbol not in live:
+                if symbol not in live and (symbol in self.rules or symbol == DEAD):
                     waiting[symbol].append(entry)
                     break
             else:
@@ -105,19 +114,28 @@ class Grammar:
                 rules[name] = list(filter(dead.isdisjoint, options))
                 pending += filter(live.__contains__, chain.from_iterable(rules[name]))
         lines = self._bound_depth(rules) if len(rules) > MAX_DEPTH else []
+        if sum(map(len, chain.from_iterable(rules.values()))) > _SHARE_TERMINALS_FROM:
+            self._share_terminals(rules)
         for name, options in rules.items():
             body = " | ".join([" ".join(symbols) or '""' for symbols in options])
             if name in self._repeats:
                 body = f"({body}){self._repeats[name]}"
             lines.append(f"{name}: {swaps.get(name, body)}")
-        used = set(chain.from_iterable(chain.from_iterable(rules.values())))
-        if len(used) + _SYMBOLS_PER_REPEAT * len(used & self._repeats.keys()) > MAX_SYMBOLS:
-            raise InvalidRequest(
-                f"#: its grammar needs over {MAX_SYMBOLS:,} symbols, up to two for each key; "
-                "put repeated parts in $defs, or drop some properties"
-            )
         lines += [f"{name}: {swaps.get(name, body)}" for body, name in self._terminals.items()]
         return "\n".join(lines) + "\n"
+
+    def _share_terminals(self, rules: dict[str, list[Symbols]]) -> None:
+        """llguidance makes a symbol for each use of a terminal, but only one for a rule."""
+        uses = Counter(chain.from_iterable(chain.from_iterable(rules.values())))
+        if len(uses) + _SYMBOLS_PER_REPEAT * len(uses.keys() & self._repeats) > MAX_SYMBOLS:
+            raise InvalidRequest(
+                f"#: its grammar needs over {MAX_SYMBOLS:,} symbols, about two for each key; "
+                "put repeated parts in $defs, or drop some properties"
+            )
+        shared = [symbol for symbol, count in uses.items() if count > 1 and not is_rule(symbol)]
+        aliases = {symbol: f"t{number}" for number, symbol in enumerate(shared)}
+        _rename(rules, aliases)
+        rules.update({alias: [(symbol,)] for symbol, alias in aliases.items()})
 
     def _bound_depth(self, rules: dict[str, list[Symbols]]) -> list[str]:
         """Reach rules that lie too deep through one parametric rule, and return its definition.
@@ -142,8 +160,7 @@ class Grammar:
         if len(entries) == 1:
             return []
         calls = {name: f"via{number}" for number, name in enumerate(entries)}
-        for name, options in rules.items():
-            rules[name] = [tuple(map(calls.get, symbols, symbols)) for symbols in options]
+        _rename(rules, calls)
         rules["top"], rules["start"] = rules["start"], [(calls["start"],)]
         targets = enumerate(["top", *entries[1:]])
         hub = "via::_: " + " | ".join(f"{name} %if eq(_, {n})" for n, name in targets)

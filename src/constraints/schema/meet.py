@@ -53,7 +53,7 @@ def intersect(left: Shapes, right: Shapes, place: Place) -> Shapes:
         return right
     if right is EVERY_SHAPE:
         return left
-    limit = MAX_ALTERNATIVES + len(left) + len(right)
+    limit = max(MAX_ALTERNATIVES, len(left) + len(right))
     found: list[Shape] = []
     for a in left:
         found += [met for b in right if type(a) is type(b) and (met := meet(a, b))]

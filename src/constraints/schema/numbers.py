@@ -185,9 +185,9 @@ def _digit_limits(shape: Number) -> tuple[int, int]:
     else:
         edges = [*shape.excluded, *[bound.value for bound in bounds if bound.exclusive]]
         whole = max(WHOLE_DIGITS, needed)
-        sizes = [len(str(int(abs(edge)))) for edge in edges]
+        sizes = [len(str(int(edge)).lstrip("-")) for edge in edges]
         places = max(2, EXACT_DIGITS - max(sizes)) if sizes else FRACTION_DIGITS
     spans = list(shape.avoided_steps)
     if len(bounds) == 2:
         spans.append(bounds[1].value - bounds[0].value or bounds[0].value)
-    return whole, max([places, *[_decimals(span) + 1 for span in spans if abs(span) < 1]])
+    return whole, max([places, *[_decimals(span) + 1 for span in spans if -1 < span < 1]])

@@ -4,8 +4,8 @@ from itertools import chain, islice
 
 from triton_stencil.constraints.schema.checker import build_validator
 from triton_stencil.constraints.schema.document import parse_schema
-from triton_stencil.constraints.schema.grammar import literal
-from triton_stencil.constraints.schema.language import END, Walker, selector
+from triton_stencil.constraints.schema.grammar import is_rule, literal
+from triton_stencil.constraints.schema.language import END, TooComplex, Walker, selector
 from triton_stencil.constraints.schema.reader import Reader
 from triton_stencil.constraints.schema.shapes import NOTHING, Circular, Node, pointer
 from triton_stencil.constraints.schema.sites import GuardRules, needed_sites
@@ -39,8 +39,11 @@ def plan_schema(source: str, style: JsonStyle) -> Plan:
 
     live = writer.grammar.live_rules()
     languages = _languages_grammar(writer, live)
-    if languages and _limit_stocks(writer, Walker(languages)):
-        live = writer.grammar.live_rules()
+    try:
+        if languages and _limit_stocks(writer, Walker(languages)):
+            live = writer.grammar.live_rules()
+    except TooComplex as error:
+        raise InvalidRequest(f"#: its undeclared keys or unique items are {error}") from None
     dead = {node: None for node, name in writer.symbols.items() if _is_dead(name, live)}
     if root in dead:
         hint = "".join(f"; {ignored}" for ignored in islice(reader.ignored, 1))
@@ -61,7 +64,7 @@ def plan_schema(source: str, style: JsonStyle) -> Plan:
 
 
 def _is_dead(symbol: str, live: set[str]) -> bool:
-    return symbol[0].islower() and symbol not in live
+    return is_rule(symbol) and symbol not in live
 
 
 def _culprit(root: Node, writer: Writer, dead: dict[Node, None]) -> Node:

@@ -118,7 +118,8 @@ class Reader:
             schema = {key: schema[key] for key in schema if self._applies(key, target, stance)}
 
         def child(keyword: str, step: str | int | None = None, stance: Stance = stance) -> Node:
-            inner, at = schema[keyword], (place, keyword)
+            inner = schema[keyword]
+            at: Place = (place, keyword)
             if step is not None:
                 inner, at = inner[step], (at, step)
             return self._node(Target(inner, at, scope.enter(inner)), stance)

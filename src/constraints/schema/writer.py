@@ -51,7 +51,7 @@ class Stock(NamedTuple):
 
     language: int
     least: int
-    limit_to: Callable[[int], None]
+    limit_to: Callable[[int], object]
 
 
 class Writer:

@@ -1,0 +1,150 @@
+"""Random schemas, judged by python-jsonschema. STENCIL_FUZZ_ROUNDS asks for more of them."""
+
+import json
+import os
+from random import Random
+
+import pytest
+from constraints.schema.texts import Texts
+from jsonschema import Draft202012Validator
+
+from triton_stencil.errors import InvalidRequest
+
+ROUNDS = int(os.environ.get("STENCIL_FUZZ_ROUNDS", "6"))
+KEYS = ["a", "b", "ab", 'c"']
+SCALARS = [None, True, False, 0, 1, 2, 3, -1, 6, 0.5, -2.25, "", "a", "b", "ab", "ba", "\né"]
+PATTERNS = ["^a", "b$", "^[ab]{1,2}$", "a", "^(?!a)", "^.$"]
+TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
+
+
+def random_value(random, depth=2):
+    kind = random.random()
+    if depth == 0 or kind < 0.5:
+        return random.choice(SCALARS)
+    if kind < 0.72:
+        return [random_value(random, depth - 1) for _ in range(random.randrange(4))]
+    return {
+        key: random_value(random, depth - 1) for key in random.sample(KEYS, random.randrange(4))
+    }
+
+
+def random_schema(random, depth, inside=False):
+    if random.random() < 0.06:
+        return random.random() < 0.7
+    if inside and random.random() < 0.06:
+        return {"$ref": "#"}
+
+    def same():
+        return random_schema(random, depth - 1, inside)
+
+    def part():
+        return random_schema(random, depth - 1, inside=True)
+
+    def some(make):
+        return [make() for _ in range(random.randint(1, 3))]
+
+    def keys():
+        return random.sample(KEYS, random.randint(1, 2))
+
+    def small():
+        return random.randrange(4)
+
+    def bound():
+        return random.choice([-2.25, -1, 0, 0.5, 1, 3, 10])
+
+    families = [
+        {
+            "enum": lambda: some(lambda: random_value(random)),
+            "const": lambda: random_value(random),
+            "type": lambda: random.sample(TYPES, 2),
+        },
+        {
+            **dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], bound),
+            "multipleOf": lambda: random.choice([2, 3, 0.5, 0.25]),
+            "type": lambda: random.choice(["integer", "number"]),
+        },
+        {
+            **dict.fromkeys(["minLength", "maxLength"], small),
+            "pattern": lambda: random.choice(PATTERNS),
+            "type": lambda: "string",
+        },
+    ]
+    arrays = {
+        **dict.fromkeys(["minItems", "maxItems", "minContains", "maxContains"], small),
+        **dict.fromkeys(["items", "contains", "unevaluatedItems"], part),
+        "prefixItems": lambda: some(part),
+        "uniqueItems": lambda: True,
+        "type": lambda: "array",
+    }
+    objects = {
+        **dict.fromkeys(["minProperties", "maxProperties"], small),
+        **dict.fromkeys(["additionalProperties", "unevaluatedProperties"], part),
+        "propertyNames": lambda: random_schema(random, 0),
+        "properties": lambda: {key: part() for key in keys()},
+        "patternProperties": lambda: {random.choice(PATTERNS): part()},
+        "required": keys,
+        "dependentRequired": lambda: {key: keys() for key in keys()},
+        "dependentSchemas": lambda: {key: same() for key in keys()},
+        "type": lambda: "object",
+    }
+    logic = {
+        **dict.fromkeys(["allOf", "anyOf", "oneOf"], lambda: some(same)),
+        **dict.fromkeys(["not", "if", "then", "else"], same),
+    }
+    family = random.choice(families + [arrays, objects, objects] * 2 if depth else families)
+    schema = {word: family[word]() for word in random.sample(list(family), random.randint(1, 3))}
+    if depth and random.random() < 0.6:
+        schema |= {word: logic[word]() for word in random.sample(list(logic), random.randint(1, 3))}
+    return schema
+
+
+def inviting(schema):
+    """The same schema, but one that has undeclared keys written."""
+    if isinstance(schema, list):
+        return [inviting(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    invitation = {"patternProperties": {"^never$": {}}} if "properties" in schema else {}
+    return invitation | {keyword: inviting(value) for keyword, value in schema.items()}
+
+
+def served(schema):
+    try:
+        return Texts(schema)
+    except InvalidRequest as error:
+        assert "no value can satisfy" in str(error), json.dumps(schema)
+        return None
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_whatever_is_written_is_valid(seed):
+    random, checked = Random(seed), 0
+    for _ in range(60):
+        schema = random_schema(random, 2)
+        texts = served(schema)
+        if texts is None or texts.plan.withhold:
+            continue
+        candidates = [json.dumps(random_value(random), ensure_ascii=False) for _ in range(20)]
+        walks = [texts.walk(random, limit=200, greedy=greedy) for greedy in (0, 0, 0.9)]
+        for text in [*filter(texts.allows, candidates), *filter(None, walks)]:
+            assert Draft202012Validator(schema).is_valid(json.loads(text)), (
+                json.dumps(schema),
+                text,
+            )
+            checked += 1
+    assert checked > 200
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_valid_values_can_be_written(seed):
+    random, valid, lost = Random(f"valid {seed}"), 0, []
+    for _ in range(60):
+        schema = inviting(random_schema(random, 2))
+        values = [random_value(random) for _ in range(20)]
+        texts = served(schema)
+        for value in filter(Draft202012Validator(schema).is_valid, values):
+            valid += 1
+            assert texts, (json.dumps(schema), value)
+            if not texts.allows_value(value):
+                lost.append((json.dumps(schema), json.dumps(value)))
+    assert len(lost) < valid / 50, lost
