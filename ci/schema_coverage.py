@@ -197,18 +197,20 @@ def print_compile_times(cases, model, with_xgrammar):
 
         compiler = GrammarCompiler(vocabulary.xgrammar, max_threads=1, cache_enabled=False)
         compilers.append(xgrammar)
-    times = defaultdict(list)
+    times = defaultdict(dict)
     for compile_schema in compilers:
         for case in cases:
             source, start = json.dumps(case["schema"]), time.perf_counter()
             with suppress(InvalidRequest, ValueError, RuntimeError):
                 compile_schema(source)
-                times[compile_schema.__name__].append((time.perf_counter() - start) * 1000)
+                times[compile_schema.__name__][case["name"]] = (time.perf_counter() - start) * 1000
+    shared = times["stencil"].keys() & times["llguidance"].keys()
+    times["stencil, on llguidance's schemas"] = {name: times["stencil"][name] for name in shared}
     for name, spent in times.items():
-        cuts = statistics.quantiles(spent, n=100, method="inclusive")
+        cuts = statistics.quantiles(spent.values(), n=100, method="inclusive")
         print(
             f"Compile time, {name}: p50 {cuts[49]:.2f} ms, p99 {cuts[98]:.1f} ms, "
-            f"most {max(spent):.0f} ms, over {len(spent)} schemas"
+            f"most {max(spent.values()):.0f} ms, over {len(spent)} schemas"
         )
 
 

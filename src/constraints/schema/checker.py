@@ -2,16 +2,18 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from decimal import Decimal
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 from urllib.parse import quote
 
 import jsonschema_rs
 
 from triton_stencil.constraints.schema.document import (
+    META_SCHEMAS,
     Document,
+    Target,
     declared_draft,
     parse_schema,
     subschemas,
@@ -138,6 +140,23 @@ def _refusal(error: ValueError, document: Document) -> InvalidRequest:
         for schema, place, scope in subschemas(document.root):
             if isinstance(schema.get("$ref"), str):
                 document.follow(schema["$ref"], (place, "$ref"), scope)
+    return _invalid(error, ())
+
+
+def require_well_formed(target: Target, keywords: Collection[str]) -> None:
+    """For a subschema where no meta-schema looks, such as under an unknown keyword."""
+    for error in _meta_validator(target.scope.draft).iter_errors(target.schema):
+        if any(step in keywords for step in error.instance_path[-1:]):
+            raise _invalid(error, target.place)
+
+
+@cache
+def _meta_validator(draft: int) -> jsonschema_rs.Validator:
+    root = {"$ref": META_SCHEMAS[draft]}
+    return _VALIDATORS[draft][0](root, offline=True, validate_formats=False)
+
+
+def _invalid(error: jsonschema_rs.ValidationError, place: Place) -> InvalidRequest:
     path = error.instance_path
     if "type" in path[-2:] and error.kind.name == "anyOf":
         problem = (
@@ -146,11 +165,10 @@ def _refusal(error: ValueError, document: Document) -> InvalidRequest:
         )
     else:
         problem = f"{_shortened(error.message)}; correct it to be valid JSON Schema"
-    return InvalidRequest(f"{_pointer(path)}: {problem}")
+    return InvalidRequest(f"{pointer(_place(path, place))}: {problem}")
 
 
-def _place(path: list[str | int]) -> Place:
-    top: Place = ()
+def _place(path: list[str | int], top: Place = ()) -> Place:
     return reduce(lambda place, step: (place, step), path, top)
 
 

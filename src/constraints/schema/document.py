@@ -16,12 +16,10 @@ MAX_CHARACTERS = 8 * 2**20
 MAX_DEPTH = 250  # Of JSON objects and arrays. jsonschema-rs reads no more than 255.
 MAX_EXPONENT = 400  # Past any double, and still cheap to compute with exactly.
 
-DRAFT_URIS = {
-    "json-schema.org/draft-04/schema": 4,
-    "json-schema.org/draft-06/schema": 6,
-    "json-schema.org/draft-07/schema": 7,
-    "json-schema.org/draft/2019-09/schema": 2019,
-    "json-schema.org/draft/2020-12/schema": 2020,
+META_SCHEMAS = {
+    **{draft: f"http://json-schema.org/draft-0{draft}/schema#" for draft in (4, 6, 7)},
+    2019: "https://json-schema.org/draft/2019-09/schema",
+    2020: "https://json-schema.org/draft/2020-12/schema",
 }
 _ROOT_URI = "https://schema.invalid/root"
 _SCHEMA_MAPS = {
@@ -83,9 +81,16 @@ def _is_too_deep(root: Any) -> bool:
     return True
 
 
+def _bare(uri: str) -> str:
+    return uri.partition("://")[2].rstrip("#")
+
+
+_DRAFTS = {_bare(uri): draft for draft, uri in META_SCHEMAS.items()}
+
+
 def declared_draft(schema: Any) -> int | None:
     uri = schema.get("$schema") if isinstance(schema, dict) else None
-    return DRAFT_URIS.get(uri.partition("://")[2].rstrip("#")) if isinstance(uri, str) else None
+    return _DRAFTS.get(_bare(uri)) if isinstance(uri, str) else None
 
 
 class Scope(NamedTuple):
@@ -150,7 +155,9 @@ class Document:
         self.root = Target(root, (), Scope(draft).enter(root))
         self._dynamic: dict[str, dict[str, Target]] = {}
 
-    def follow(self, reference: str, place: Place, scope: Scope) -> Target:
+    def follow(self, reference: object, place: Place, scope: Scope) -> Target:
+        if not isinstance(reference, str):
+            raise InvalidRequest(f'{pointer(place)}: a reference is a string, such as "#/$defs/A"')
         uri, fragment = _resolve(scope.base, reference)
         target = self._resource(uri)
         if target is None:
@@ -230,8 +237,5 @@ def _meta_registries() -> list[jsonschema_rs.Registry]:
     def never_fetch(uri: str) -> None:
         raise LookupError(uri)
 
-    return [
-        jsonschema_rs.Registry([("urn:meta", {"$schema": uri, "$ref": uri})], retriever=never_fetch)
-        for name, draft in DRAFT_URIS.items()
-        for uri in [f"https://{name}" if draft > 7 else f"http://{name}#"]
-    ]
+    roots = [{"$schema": uri, "$ref": uri} for uri in META_SCHEMAS.values()]
+    return [jsonschema_rs.Registry([("urn:meta", root)], retriever=never_fetch) for root in roots]

@@ -128,7 +128,7 @@ def _number(schema: Schema, start: Number) -> Number | None:
 
 def _string(schema: Schema) -> String:
     tests = [Test("pattern", schema[name]) for name in ("pattern", OUR_PATTERN) if name in schema]
-    if schema.get("format") in FORMATS:
+    if str(schema.get("format")) in FORMATS:
         tests.append(Test("format", schema["format"]))
     least, most = _limit(schema, "minLength") or 0, _limit(schema, "maxLength")
     return String(least=least, most=most, tests=frozenset(tests))

@@ -101,11 +101,15 @@ def _other_arrays(shape: Array) -> Iterator[Array]:
 
 def other_objects(shape: Object) -> Iterator[Object]:
     """Each way to break `shape`, leaving aside what it denies."""
-    if shape.required:
+    # For the usual `if`, on one key, "missing or wrong" is a single shape.
+    lone = len(shape.required) == 1 and all(
+        shape.properties.get(key, ANYTHING) is not ANYTHING for key in shape.required
+    )
+    if shape.required and not lone:
         yield Object(clauses=frozenset([frozenset((key, False) for key in shape.required)]))
     for key, value in shape.properties.items():
         for wrong in opposites(value):
-            yield Object({key: wrong}, {key: None})
+            yield Object({key: wrong}, {} if lone and key in shape.required else {key: None})
     for keys, value in shape.rules:
         for wrong in opposites(value):
             yield Object(witnesses=(Member(keys, wrong),))

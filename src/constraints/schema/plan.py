@@ -51,7 +51,8 @@ def plan_schema(source: str, style: JsonStyle) -> Plan:
             f"{pointer(_culprit(root, writer, dead).place)}: no value can satisfy this schema"
             f"{hint}; remove or loosen one of its keywords"
         )
-    never = [f"{pointer(node.place)}: no value fits, so it is never written" for node in dead]
+    places = dict.fromkeys(pointer(node.place) for node in dead if node.is_subschema)
+    never = [f"{place}: no value fits, so it is never written" for place in places]
     keys = chain.from_iterable(writer.key_lists) if writer.has_optional_keys else ()
     return Plan(
         "lark",
@@ -59,7 +60,7 @@ def plan_schema(source: str, style: JsonStyle) -> Plan:
         _guard_rules(writer, start, languages),
         writer.withhold,
         tuple(islice(keys, MAX_HINTED_KEYS)),
-        (*writer.notes, *dict.fromkeys(note for note in never if note[1] == "/"))[:MAX_NOTES],
+        (*writer.notes, *never)[:MAX_NOTES],
     )
 
 

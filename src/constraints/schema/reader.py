@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
+from triton_stencil.constraints.schema.checker import require_well_formed
 from triton_stencil.constraints.schema.document import Document, Scope, Target
 from triton_stencil.constraints.schema.keywords import (
     TYPE_KEYWORDS,
@@ -105,6 +106,8 @@ class Reader:
         self, schema: Schema, keyword: str, place: Place, scope: Scope, stance: Stance
     ) -> Node:
         target = self._document.follow(schema[keyword], (place, keyword), scope)
+        if (id(target.schema), stance) not in self._nodes and not _is_definition(target):
+            require_well_formed(target, _ASSERTING)
         anchor = schema[keyword].partition("#")[2]
         anchors = self._document.dynamic_anchors
         if keyword != "$ref" and anchor in anchors(target.scope.base):
@@ -209,6 +212,12 @@ class Reader:
             shared = intersect(found, branch, place) if len(found) < MAX_ALTERNATIVES // 10 else ()
             found = union([*found, *branch, *shared])
         return found
+
+
+def _is_definition(target: Target) -> bool:
+    """Whether it stands where the document's own meta-schema has already looked."""
+    homes = ("definitions", "$defs") if target.scope.draft > 7 else ("definitions",)
+    return not target.place or target.place[0] in [((), home) for home in homes]
 
 
 def _all_key_groups(shapes: Sequence[Shape]) -> list[Object]:

@@ -50,6 +50,12 @@ class Node:
     def of(cls, *shapes: "Shape") -> "Node":
         return cls(lambda: shapes)
 
+    @property
+    def is_subschema(self) -> bool:
+        """Whether the user wrote it: it is no intersection or negation of others."""
+        is_negation = self.negation is not None and self.negation.serial < self.serial
+        return bool(self.place) and len(self.parts) == 1 and not is_negation
+
     def shapes(self) -> "Shapes":
         if self._shapes is None:
             if self._busy:

@@ -3,9 +3,10 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
-from triton_stencil.constraints.schema.language import END, Walker, selector
+from triton_stencil.constraints.schema.language import END, TooComplex, Walker, selector
 from triton_stencil.constraints.schema.sites import ENDLESS
 
 _STRINGS = re.compile(rb'"(?:[^"\\]|\\.)*+(?:"|\\?$)')
@@ -28,10 +29,11 @@ class Spent(NamedTuple):
         same = languages == self.languages
         prefixes, short = (list(self.prefixes), list(self.short_prefixes)) if same else ([], [])
         for used in [text] if same else texts:
-            if walker is None or ENDLESS in languages or not languages:
-                found = [used]
-            else:
-                found = _Search(walker, languages, prefixes).dead_ends(used)
+            found = []
+            if walker and languages and ENDLESS not in languages:
+                with suppress(TooComplex):  # The duplicate itself can still be kept out.
+                    found = _Search(walker, languages, prefixes).dead_ends(used)
+            found = found or [used + END if used[-1:].isdigit() else used]
             for prefix in found:
                 at = bisect_left(prefixes, prefix)
                 prefixes[at : bisect_left(prefixes, prefix + _PAST_UTF8)] = [prefix]
@@ -56,7 +58,7 @@ class _Search(NamedTuple):
     def dead_ends(self, text: bytes) -> list[bytes]:
         """The shortest start of `text` from which no new member can follow, and its respellings."""
         if END[0] not in self._next_bytes(text):
-            return [text + END if text[-1:].isdigit() else text]
+            return []
         dead = text + END
         while dead and all(
             byte == dead[-1] or self._is_known(dead[:-1] + bytes([byte]))

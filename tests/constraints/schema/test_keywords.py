@@ -66,6 +66,17 @@ CASES = {
         [{"n": 7, "k": "k7"}, {"n": 7, "k": "other"}],
         [{"n": 8, "k": "k7"}, {"n": 7}],
     ),
+    "independent ifs": (
+        optional(*"abcdefgh")
+        | {
+            "allOf": [
+                {"if": record(**{k: {"const": 1}}), "then": record(**{k * 2: STR})}
+                for k in "abcdefgh"
+            ]
+        },
+        [{}, {"a": 1, "b": 2, "h": 1, "aa": "", "hh": ""}],
+        [{"a": 1, "h": 1, "aa": ""}],
+    ),
     "dependencies": (
         DRAFT7
         | optional("a", "b", "c")

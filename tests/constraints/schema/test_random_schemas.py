@@ -8,6 +8,7 @@ import pytest
 from constraints.schema.texts import Texts
 from jsonschema import Draft202012Validator
 
+from triton_stencil.constraints.schema import schema_checker
 from triton_stencil.errors import InvalidRequest
 
 ROUNDS = int(os.environ.get("STENCIL_FUZZ_ROUNDS", "6"))
@@ -148,3 +149,27 @@ def test_valid_values_can_be_written(seed):
             if not texts.allows_value(value):
                 lost.append((json.dumps(schema), json.dumps(value)))
     assert len(lost) < valid / 50, lost
+
+
+JUNK = [None, True, -1, 1.5, "", "x", "#", "#/x", "#a", "(", [], [1], ["a"], [{}], {}, {"a": 1}]
+DRAFTS = [f"http://json-schema.org/draft-0{n}/schema#" for n in (4, 6, 7)] + ["unknown"]
+RARER_WORDS = ["$ref", "$id", "id", "$dynamicRef", "$recursiveRef", "format", "dependencies"]
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_a_malformed_schema_is_refused_or_served_and_checkable(seed):
+    random, refusals = Random(f"junk {seed}"), 0
+    for _ in range(150):
+        broken = random_schema(random, 1)
+        broken = broken if isinstance(broken, dict) else {}
+        broken[random.choice([*broken, *RARER_WORDS])] = random.choice(JUNK)
+        schema = random.choice([broken, {"$ref": "#/x", "x": broken}, {"not": broken}])
+        schema["$schema"] = random.choice(DRAFTS)
+        try:
+            texts = Texts(schema)
+        except InvalidRequest:
+            refusals += 1
+            continue
+        if not texts.plan.withhold and (text := texts.walk(random, limit=100)):
+            schema_checker(texts.source)(text)
+    assert 0 < refusals < 150
