@@ -24,14 +24,23 @@ from triton_stencil.constraints.regex.syntax import parse
 from triton_stencil.constraints.regex.terminal import terminal
 from triton_stencil.constraints.regex.tree import Node
 
-MAX_STATES = 400
+MAX_COUNT = 12
+MAX_STATES = 1000
 MAX_SITUATIONS = 5000
 
 Leaves = frozenset[Node]
 
 # All that the lexer sees of a JSON value's edges.
-_CLOSED_VALUE = parse(r'[\[{"]', "portable")
-_ANY_VALUE = parse(r'[\[{"tfn]|-?[0-9][0-9.eE]*', "portable")
+_NUMBER = "-?[0-9][0-9.eE]*"
+_ANY_VALUE = r'[\[{"tfn]|' + _NUMBER
+_VALUES = {
+    "object": "{",
+    "array": r"\[",
+    "string": '"',
+    "boolean": "[tf]",
+    "integer": _NUMBER,
+    "number": _NUMBER,
+}
 
 
 @dataclass(frozen=True)
@@ -104,13 +113,21 @@ def _lexeme_of(leaf: Node) -> _Lexeme:
         return _lexeme(leaf.pattern)
     if isinstance(leaf, Value):
         schema = json.loads(leaf.schema)
-        closed = isinstance(schema, dict) and schema.get("type") in ("object", "array", "string")
-        return _lexeme(_CLOSED_VALUE if closed else _ANY_VALUE)
+        kind = str(schema.get("type")) if isinstance(schema, dict) else ""
+        return _lexeme(parse(_VALUES.get(kind, _ANY_VALUE), "portable"))
     return _Lexeme(repr(leaf), tree.NOTHING)
 
 
 def _lexeme(pattern: Node) -> _Lexeme:
+    pattern = _uncounted(pattern)
     return _interned(_Lexeme(terminal(pattern), pattern))
+
+
+def _uncounted(node: Node) -> Node:
+    """Without its large counts, a pattern matches more, and has far fewer states."""
+    if isinstance(node, tree.Repeat) and (node.most or node.least) > MAX_COUNT:
+        return tree.repeat(_uncounted(node.body), min(node.least, 1), None)
+    return node if isinstance(node, tree.Not) else tree.rebuild(node, _uncounted)
 
 
 @lru_cache(maxsize=4096)

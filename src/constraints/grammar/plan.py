@@ -7,15 +7,18 @@ from triton_stencil.constraints.grammar.lexing import lexes_exactly
 from triton_stencil.constraints.grammar.model import Grammar, Terminal, Value
 from triton_stencil.constraints.grammar.write_gbnf import write_gbnf
 from triton_stencil.constraints.grammar.write_lark import write_lark
-from triton_stencil.constraints.regex.tree import Node
+from triton_stencil.constraints.regex.tree import Node, Repeat
 from triton_stencil.constraints.types import JsonStyle, Plan
 
 # Inlining repeats a rule at each use, which can be exponential.
 MAX_INLINED_SIZE = 200_000
+MAX_QUICK_COUNT = 32
 _OVERLAP = "a terminal can run into what follows it"
 
 
 def plan_gbnf(grammar: Grammar) -> Plan:
+    if any(map(_is_slow_in_xgrammar, grammar.nodes())) and (plan := _as_one_terminal(grammar)):
+        return plan
     return Plan("gbnf", write_gbnf(grammar))
 
 
@@ -24,15 +27,27 @@ def plan_lark(grammar: Grammar, style: JsonStyle) -> Plan:
     lazy = any(isinstance(node, Terminal) and node.lazy for node in grammar.nodes())
     if lazy or lexes_exactly(grammar):
         return write_lark(grammar, style)
-    whole = grammar.as_expression()
-    if whole is not None and _written_size(whole) <= MAX_INLINED_SIZE:
-        return write_lark(Grammar({"start": Terminal(whole)}, "start"), style)
+    if single := _as_one_terminal(grammar):
+        return single
     if not grammar.holds(Value):
         note = f"{_OVERLAP}, so xgrammar matches the grammar by character"
         return replace(plan_gbnf(grammar), notes=(note,))
     plan = write_lark(grammar, style)
     note = f"{_OVERLAP}; the lexer takes the longest match, so some texts are never written"
     return replace(plan, notes=(*plan.notes, note))
+
+
+def _is_slow_in_xgrammar(node: Node) -> bool:
+    """It passes over the vocabulary once for each count: seconds, for [^"]{0,200}."""
+    return isinstance(node, Repeat) and (node.most or node.least) > MAX_QUICK_COUNT
+
+
+def _as_one_terminal(grammar: Grammar) -> Plan | None:
+    """With one terminal, the lexer has nothing to split wrongly."""
+    whole = grammar.as_expression()
+    if whole is None or _written_size(whole) > MAX_INLINED_SIZE:
+        return None
+    return write_lark(Grammar({"start": Terminal(whole)}, "start"), JsonStyle())
 
 
 def _written_size(whole: Node) -> int:

@@ -1,6 +1,7 @@
 """Writes a grammar for xgrammar."""
 
 from triton_stencil.constraints.grammar.model import Call, Grammar, Terminal, Tokens
+from triton_stencil.constraints.grammar.tuning import tuned
 from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.flatten import flatten
 from triton_stencil.constraints.regex.terminal import quantifier
@@ -9,7 +10,7 @@ from triton_stencil.constraints.regex.tree import Node
 
 def write_gbnf(grammar: Grammar) -> str:
     """For a grammar without schemas. Raises `UnsupportedPattern`."""
-    grammar = grammar.spelled_out()
+    grammar = tuned(grammar.spelled_out())
     names = {name: f"r{number}" for number, name in enumerate(grammar.rules)}
     terminals: dict[Node, str] = {}
 

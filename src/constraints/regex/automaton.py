@@ -229,18 +229,26 @@ class Automaton:
         if formula in (TRUE, FALSE):
             return formula
         options = []
+        followed: set[Demand] = set()  # Lone demands often share their chains, as in a?a?a?.
         for clause in formula:
             option = TRUE
             for demand in clause:
-                if not (option := _all(option, self._advance(demand, None, code, behind))):
+                moved = self._advance(
+                    demand, None, code, behind, followed if len(clause) == 1 else set()
+                )
+                if not (option := _all(option, moved)):
                     break
             options.append(option)
         return _pruned(_any(options))
 
-    def _advance(self, demand: Demand, stop: Demand | None, code: int, behind: Behind) -> Formula:
+    def _advance(
+        self, demand: Demand, stop: Demand | None, code: int, behind: Behind, followed: set[Demand]
+    ) -> Formula:
         """Read one character with some link of the chain from `demand` up to `stop`."""
         options, condition = [], TRUE
-        while demand is not stop and condition:
+        while demand is not stop and condition and demand not in followed:
+            if condition == TRUE:
+                followed.add(demand)
             head, rest = demand.head, demand.rest
             if isinstance(head, Negation):
                 return self._not(self._derive(head.formula, code, behind))
@@ -269,7 +277,9 @@ class Automaton:
                 return _any(self._enter(item, rest, code, behind) for item in head.items)
             case tree.Sequence() | tree.Repeat():
                 chain = self._then(head, rest)
-                return TRUE if chain is _ANYTHING else self._advance(chain, rest, code, behind)
+                return (
+                    TRUE if chain is _ANYTHING else self._advance(chain, rest, code, behind, set())
+                )
             case tree.Both() | tree.Not():
                 return self._enter(self._whole(head), rest, code, behind)
             case frozenset():

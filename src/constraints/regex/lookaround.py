@@ -1,10 +1,11 @@
 """Rewrites anchors and look-arounds as intersections, which llguidance can enforce."""
 
+from contextlib import suppress
 from itertools import groupby
 
 from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.flatten import flatten
-from triton_stencil.constraints.regex.tree import Look, Node
+from triton_stencil.constraints.regex.tree import Look, Node, UnsupportedPattern
 
 MAX_PATHS = 64
 
@@ -15,10 +16,51 @@ class _Entangled(Exception):
 
 def without_looks(node: Node) -> Node:
     """An expression for the texts that `node` matches whole. Raises `UnsupportedPattern`."""
+    return _merged(_rewritten(node))
+
+
+def _merged(node: Node) -> Node:
+    """Join an intersection's uncounted conditions, such as a password's, into one automaton.
+
+    llguidance runs out of steps when it has to show that several can be met within a count.
+    """
+    if not tree.holds(node, tree.Both):
+        return node
+    node = tree.rebuild(node, _merged)
+    if isinstance(node, tree.Both):
+        small = [item for item in node.items if not _counts_far(item)]
+        negated = any(isinstance(item, tree.Not) for item in small)
+        if (len(small) > 1 and len(node.items) > 2) or (negated and len(small) < len(node.items)):
+            with suppress(UnsupportedPattern):
+                joint = flatten(tree.both(small))
+                return tree.both([joint, *(item for item in node.items if item not in small)])
+    return node
+
+
+def _counts_far(node: Node) -> bool:
+    repeats = (part for part in tree.walk(node) if isinstance(part, tree.Repeat))
+    return any((repeat.most or repeat.least) > 3 for repeat in repeats)
+
+
+def _rewritten(node: Node) -> Node:
     try:
         return _resolve(node, from_start=True)
     except _Entangled:
+        return _split_and_flatten(node)
+
+
+def _split_and_flatten(node: Node) -> Node:
+    """Leading look-aheads get automata of their own, as a joint one multiplies their states."""
+    items = list(node.items) if isinstance(node, tree.Sequence) else [node]
+    if items[:2] == [tree.ANY_TEXT, tree.START]:
+        del items[0]
+    if items[0] is tree.START:
+        del items[0]
+    first = items[0]
+    if not isinstance(first, Look) or first.behind or first is tree.END:
         return flatten(node)
+    ahead = _rewritten(tree.sequence([first.body, tree.ANY_TEXT]))
+    return _meeting(_rewritten(tree.sequence(items[1:])), ahead, first.negated)
 
 
 def _resolve(node: Node, from_start: bool) -> Node:
@@ -36,6 +78,10 @@ def _paths(node: Node) -> list[list[Node]]:
             return [[tree.either(plain)], *looking] if plain else looking
         case tree.Repeat(most=1):
             return [[], *_paths(node.body)]
+        case tree.Repeat() if tree.lengths(node.body)[1] == 0:
+            return _paths(node.body) if node.least else [[]]
+        case tree.Repeat() if all(map(_looks_only_within, _paths(node.body))):
+            return [[tree.rebuild(node, lambda body: _resolve(body, from_start=False))]]
         case tree.Sequence():
             paths: list[list[Node]] = [[]]
             for item in node.items:
@@ -45,6 +91,15 @@ def _paths(node: Node) -> list[list[Node]]:
                     raise _Entangled
             return paths
     raise _Entangled
+
+
+def _looks_only_within(path: list[Node]) -> bool:
+    for place, item in enumerate(path):
+        if isinstance(item, Look):
+            side = tree.sequence(path[:place] if item.behind else path[place + 1 :])
+            if tree.holds(item.body, Look) or tree.lengths(side)[0] < tree.lengths(item.body)[1]:
+                return False
+    return True
 
 
 def _behind_first(path: list[Node]) -> list[Node]:

@@ -17,6 +17,7 @@ from triton_stencil.constraints.regex.constraint import read_regex
 from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.tags.formats import Format
+from triton_stencil.constraints.tags.xml_arguments import PADDING, BeyondGrammar, parameters
 from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest
 
@@ -35,6 +36,7 @@ class TagLanguage:
     def __init__(self, format: Format, vocabulary: Vocabulary, for_llguidance: bool) -> None:
         self._vocabulary = vocabulary
         self._specials = special_tokens(vocabulary) if for_llguidance else {}
+        self._for_llguidance = for_llguidance
         self._rules: dict[str, Node] = {}
         # Whether the grammar says all that the tag does.
         self.exact = True
@@ -46,8 +48,7 @@ class TagLanguage:
             case "const_string":
                 return self._literal(format["value"])
             case "json_schema":
-                self.exact &= format["style"] == "json" and not format["excludes"]
-                return Value(json.dumps(format["json_schema"]), format.pointer, format["style"])
+                return self._value(format)
             case "regex":
                 return without_looks(read_pattern(format))
             case "grammar":
@@ -83,6 +84,20 @@ class TagLanguage:
         # Unlike triggered tags, a dispatch in xgrammar runs past the enclosing tag's end.
         return self._dispatch(format, bodies, (), format["loop"])
 
+    def _value(self, format: Format) -> Node:
+        value = Value(json.dumps(format["json_schema"]), format.pointer, format["style"])
+        self.exact &= not format["excludes"]
+        if value.notation == "json" or not self._for_llguidance:
+            return value
+        try:
+            listed = list(parameters(value, self._literal))
+        except BeyondGrammar:
+            self.exact = False
+            return value
+        # As rules, so that an optional parameter does not join the terminal before it.
+        optional = (tree.repeat(self._named(node), int(required), 1) for node, required in listed)
+        return tree.sequence([*optional, PADDING])
+
     def _literal(self, text: str) -> Node:
         return tree.sequence(
             single(self._specials[piece]) if piece in self._specials else tree.literal(piece)
@@ -117,7 +132,6 @@ class TagLanguage:
         return tree.sequence([opening, self._format(tag["content"], ends), closing])
 
     def _named(self, node: Node) -> Node:
-        """A rule for what is used twice."""
         self._rules[name := str(len(self._rules))] = node
         return Call(name)
 
@@ -194,7 +208,8 @@ class TagLanguage:
         free = _without(marks)
         self.exact &= format["max_tokens"] is None
         if format["max_chars"] is not None:
-            return tree.both([tree.repeat(tree.ANY_CHARACTER, 0, format["max_chars"]), free])
+            limit = tree.repeat(tree.ANY_CHARACTER, 0, format["max_chars"])
+            return without_looks(tree.both([limit, free]))
         return tree.sequence([self._special_lead(marks), free])
 
     def _special_lead(self, marks: tuple[str, ...]) -> Node:

@@ -16,12 +16,11 @@ from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.schema import plan_schema
 from triton_stencil.constraints.tags.formats import Format, read_tag
 from triton_stencil.constraints.tags.language import TagLanguage, read_grammar, read_pattern
+from triton_stencil.constraints.tags.xml_arguments import MAX_WHITESPACE
 from triton_stencil.constraints.types import JsonStyle, Plan
 from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest
 
-# The longest run of whitespace where xgrammar, which has no fixed layout there, chooses it.
-MAX_WHITESPACE = 4
 MAX_DIGITS = 18
 # In the grammar that xgrammar prints. Literals and classes are matched only to be passed over.
 _ENDLESS_DIGITS = re.compile(
@@ -34,7 +33,8 @@ def plan_tag(source: str, style: JsonStyle, vocabulary: Vocabulary) -> Plan:
     language = TagLanguage(format, vocabulary, for_llguidance=True)
     if language.exact and lexes_exactly(language.grammar):
         return write_lark(language.grammar, style)
-    values = {node.place: node for node in language.grammar.nodes() if isinstance(node, Value)}
+    as_text = TagLanguage(format, vocabulary, for_llguidance=False).grammar
+    values = {node.place: node for node in as_text.nodes() if isinstance(node, Value)}
     for value in values.values():
         with naming(value):
             plan_schema(value.schema, style)  # It refuses what nothing satisfies.

@@ -20,6 +20,12 @@ def test_the_notation(served, source, allowed, forbidden):
     assert [text for text in allowed + forbidden if grammar.allows(text)] == allowed
 
 
+def test_a_large_count_goes_to_the_engine_that_compiles_it_quickly(served):
+    grammar = served("gbnf", 'root ::= text "!"\ntext ::= [^"]{1,200}')
+    assert grammar.plan.format == "lark"
+    assert grammar.allows("!" * 201) and not grammar.allows("!" * 202)
+
+
 def test_a_token_can_be_ruled_out(served):
     grammar = served("gbnf", 'root ::= "a" !<[98]>')
     assert grammar.allows("ac") and not grammar.writes("ab")

@@ -144,11 +144,33 @@ def test_arguments_in_xml_are_validated(served, style):
         "room": {"$ref": "#/$defs/room"},
     }
     arguments = {"type": "object", "properties": properties, "required": list(properties)}
-    arguments["$defs"] = {"room": ROOM}
+    arguments |= {"$defs": {"room": ROOM}, "minProperties": 1}
     call = served("structural_tag", source(tag("(", schema(arguments, style=style), ")")))
+    assert call.plan.format == "structural_tag" and call.plan.withhold
     outputs = call.outputs(4)
     assert outputs and all(map(call.passes, outputs))
     assert not any(call.passes(text.replace("7", "6").replace("8", "6")) for text in outputs)
+
+
+@pytest.mark.parametrize("style", sorted(NOTATIONS.keys() - {"cohere_xml", "minimax_m3_xml"}))
+def test_common_arguments_in_xml_are_exact_and_keep_xgrammars_layout(served, style):
+    properties = {
+        "unit": {"$ref": "#/$defs/unit", "description": "Optional, and first."},
+        "city": {"type": "string", "minLength": 2, "maxLength": 500},
+        "note": {"anyOf": [{"type": "string"}, {"type": "null"}], "default": None},
+        "room": ROOM,
+    }
+    arguments = {"type": "object", "properties": properties, "required": ["city"]}
+    arguments["$defs"] = {"unit": {"enum": ["c", "f"]}}
+    call = served("structural_tag", source(tag("(", schema(arguments, style=style), "\n)")))
+    assert call.plan.format == "lark" and not call.plan.withhold
+    outputs = call.outputs(12)
+    assert len(outputs) > 6 and all(map(call.passes, outputs))
+    # The same without bounds, since xgrammar counts padding towards a length.
+    properties["city"] = {"type": "string"}
+    loose = source(tag("(", schema(arguments, style=style), "\n)"))
+    theirs = xgrammar.Grammar.from_structural_tag(loose)
+    assert all(_is_grammar_accept_string(theirs, text) for text in outputs)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Messages and tools to a prompt and a constraint, and reasoning and calls back out."""

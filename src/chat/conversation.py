@@ -1,0 +1,52 @@
+"""Messages and tools as the request object that vLLM's renderers and parsers take."""
+
+import json
+from typing import Any
+
+from triton_stencil import compat
+from triton_stencil.request.chat import ChatFields, Function, Message
+from triton_stencil.request.images import decode_images
+
+
+def vllm_request(chat: ChatFields) -> Any:
+    """Blocks."""
+    tools = [{"type": "function", "function": _as_sent(tool.function)} for tool in chat.tools or ()]
+    fields = {
+        "model": "",
+        "messages": [_message(message) for message in chat.messages or ()],
+        "chat_template_kwargs": chat.chat_template_kwargs,
+        "reasoning_effort": chat.reasoning_effort,
+    }
+    # In auto a parser reads the model's own format, which is what our constraints make it write.
+    return compat.chat_request(fields | ({"tools": tools, "tool_choice": "auto"} if tools else {}))
+
+
+def check_images(chat: ChatFields) -> None:
+    """Hold the messages' images to the limits before vLLM decodes them. Blocks."""
+    parts = [part for message in chat.messages or () for part in message.content or ()]
+    decode_images([part.image_url.url for part in parts if part.image_url], "messages")
+
+
+def thinking_is_off(chat: ChatFields) -> bool:
+    options = chat.chat_template_kwargs or {}
+    switch = options.get("enable_thinking", options.get("thinking"))
+    return not switch if switch is not None else chat.reasoning_effort == "none"
+
+
+def _as_sent(function: Function) -> dict[str, Any]:
+    fields = function.model_dump(exclude_none=True)
+    return fields | ({"parameters": json.loads(function.parameters)} if function.parameters else {})
+
+
+def _message(message: Message) -> dict[str, Any]:
+    fields = message.model_dump(exclude_none=True)
+    match fields.get("content"):
+        case [{"text": text}]:
+            fields["content"] = text
+        case None:
+            fields["content"] = None
+    if thoughts := message.reasoning or message.reasoning_content:
+        fields["reasoning"] = fields["reasoning_content"] = thoughts
+    if not message.tool_calls:
+        fields.pop("tool_calls", None)
+    return fields

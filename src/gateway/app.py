@@ -1,0 +1,109 @@
+"""The gateway's routes, and what guards them."""
+
+import hmac
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from triton_stencil.errors import StencilError
+from triton_stencil.gateway.backend import Backend
+from triton_stencil.gateway.chat import ChatBody
+from triton_stencil.gateway.completions import CompletionBody
+from triton_stencil.gateway.delivery import Delivery
+from triton_stencil.gateway.embeddings import EmbeddingBody
+from triton_stencil.gateway.errors import ApiError
+from triton_stencil.gateway.responses import ResponsesBody
+from triton_stencil.request.fields import load_json
+
+MAX_BODY_BYTES = 16_000_000
+
+Handler = Callable[[Request], Awaitable[Response]]
+
+
+def create_app(triton_address: str, api_key: str | None) -> Starlette:
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[dict[str, Backend]]:
+        backend = Backend(triton_address)
+        yield {"backend": backend}
+        await backend.close()
+
+    def guarded(path: str, handler: Handler, *methods: str) -> Route:
+        async def handle(request: Request) -> Response:
+            scheme, _, key = request.headers.get("authorization", "").partition(" ")
+            offered = key.encode("latin-1") if scheme.lower() == "bearer" else b""
+            if api_key and not hmac.compare_digest(offered, api_key.encode()):
+                raise ApiError("UNAUTHENTICATED", "send the API key as 'Authorization: Bearer KEY'")
+            return await handler(request)
+
+        return Route(path, handle, methods=list(methods))
+
+    routes = [
+        Route("/health", _health),
+        guarded("/v1/models", _models, "GET"),
+        guarded("/v1/models/{name:path}", _model, "GET"),
+        guarded("/v1/completions", _generating(CompletionBody), "POST"),
+        guarded("/v1/chat/completions", _generating(ChatBody), "POST"),
+        guarded("/v1/embeddings", _generating(EmbeddingBody), "POST"),
+        guarded("/v1/responses", _generating(ResponsesBody), "POST"),
+        guarded("/v1/responses/{stored:path}", _stored, "GET", "POST", "DELETE"),
+    ]
+    failures = (ApiError, StencilError, HTTPException, ClientDisconnect, Exception)
+    return Starlette(
+        routes=routes, lifespan=lifespan, exception_handlers=dict.fromkeys(failures, _as_error)
+    )
+
+
+def _generating(kind: type[CompletionBody | ChatBody | ResponsesBody | EmbeddingBody]) -> Handler:
+    async def handle(request: Request) -> Response:
+        body = kind.parse(await _read_json(request), "body")
+        return Delivery(body.events(request.state.backend), body.stream)
+
+    return handle
+
+
+async def _read_json(request: Request) -> object:
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > MAX_BODY_BYTES:
+            raise ApiError("TOO_LARGE", f"body: is over the limit of {MAX_BODY_BYTES:,} bytes")
+    try:
+        return load_json(data.decode())
+    except ValueError as error:
+        raise ApiError("INVALID_ARG", f"body: {error}") from None
+
+
+async def _health(request: Request) -> Response:
+    await request.state.backend.check_health()
+    return JSONResponse({"status": "ready"})
+
+
+async def _models(request: Request) -> Response:
+    return JSONResponse({"object": "list", "data": await request.state.backend.models()})
+
+
+async def _model(request: Request) -> Response:
+    for model in await request.state.backend.models():
+        if model["id"] == request.path_params["name"]:
+            return JSONResponse(model)
+    raise ApiError("NOT_FOUND", "there is no such model; /v1/models lists them")
+
+
+async def _stored(request: Request) -> Response:
+    raise ApiError("INVALID_ARG", "stored responses are not supported; send the whole conversation")
+
+
+async def _as_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, StencilError):
+        error = ApiError.of(error)
+    elif isinstance(error, HTTPException):
+        code = "NOT_FOUND" if error.status_code == 404 else "METHOD_NOT_ALLOWED"
+        error = ApiError(code, f"{request.method} {request.url.path} is not supported")
+    elif not isinstance(error, ApiError):
+        error = ApiError("INTERNAL", "the gateway could not finish the request; its log says why")
+    return JSONResponse(error.body(), error.status)

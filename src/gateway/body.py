@@ -1,0 +1,76 @@
+"""Sorts the keys of a request body: read here, passed to the backend, or refused by name."""
+
+from typing import Any, ClassVar
+
+from pydantic import model_validator
+
+from triton_stencil.request.fields import Boolean, Fields, unknown_key
+from triton_stencil.request.sampling import SamplingFields
+
+# They label a request for its sender, and do not bear on the answer.
+LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier")
+# Features that the gateway lacks, with the values that ask for nothing.
+UNSUPPORTED: dict[str, tuple[Any, ...]] = {
+    "store": (False,),
+    "previous_response_id": (),
+    "conversation": (),
+    "background": (False,),
+    "include": ([],),
+    "truncation": ("disabled",),
+    "max_tool_calls": (),
+    "audio": (),
+    "modalities": (["text"],),
+    "prediction": (),
+    "web_search_options": (),
+    "functions": (),
+    "function_call": (),
+    "verbosity": ("medium",),
+    "best_of": (1,),
+    "suffix": ("",),
+}
+
+
+class StreamOptions(Fields):
+    include_usage: Boolean = False
+    include_obfuscation: Boolean = False
+
+
+class Body(Fields):
+    """What every generation endpoint takes."""
+
+    renamed: ClassVar[dict[str, str]] = {}
+
+    model: str
+    stream: Boolean = False
+    stream_options: StreamOptions = StreamOptions()
+    # The backend's own keys, as they were sent.
+    passed_on: dict[str, Any]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sort_keys(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            raise ValueError("must be a JSON object")
+        own: dict[str, Any] = {"passed_on": {}}
+        known = cls.model_fields.keys() - {"passed_on"}
+        for key, item in value.items():
+            if item is None or key in LABELS or item in UNSUPPORTED.get(key, ()):
+                continue
+            if key in UNSUPPORTED:
+                raise ValueError(f"'{key}' is not supported by this server; leave it out")
+            if key in known:
+                own[key] = item
+            elif (name := cls.renamed.get(key, key)) not in SamplingFields.model_fields:
+                raise ValueError(unknown_key(key, [*known, *SamplingFields.model_fields]))
+            elif own["passed_on"].setdefault(name, item) != item:
+                raise ValueError(f"'{name}' is given twice with different values; keep one")
+        return own
+
+    def inputs(self, **parameters: Any) -> dict[str, Any]:
+        given = {key: value for key, value in parameters.items() if value is not None}
+        return {
+            "sampling_parameters": self.passed_on | given,
+            "stream": self.stream,
+            "exclude_input_in_output": True,
+            "return_logprobs": "logprobs" in given,
+        }

@@ -1,0 +1,56 @@
+"""/v1/chat/completions"""
+
+from typing import Any, ClassVar
+
+from triton_stencil.errors import InvalidRequest
+from triton_stencil.gateway.backend import Backend, Piece, Usage
+from triton_stencil.gateway.body import Body
+from triton_stencil.gateway.choices import Events, Json, enveloped, ranked
+from triton_stencil.request.fields import Boolean, Integer
+
+
+class ChatBody(Body):
+    renamed: ClassVar[dict[str, str]] = {"max_completion_tokens": "max_tokens"}
+
+    messages: Any
+    logprobs: Boolean = False
+    top_logprobs: Integer = 0
+
+    def events(self, backend: Backend) -> Events:
+        if self.top_logprobs and not self.logprobs:
+            raise InvalidRequest("top_logprobs: needs logprobs; set that to true")
+        inputs = self.inputs(
+            messages=self.messages, logprobs=self.top_logprobs if self.logprobs else None
+        )
+        usage = Usage()
+        begun: set[int] = set()
+
+        def as_choice(piece: Piece) -> Json:
+            message: Json = {} if piece.index in begun else {"role": "assistant"}
+            begun.add(piece.index)
+            if piece.text or (message and not piece.tool_calls):
+                message["content"] = piece.text
+            elif not self.stream:
+                message["content"] = None
+            if piece.reasoning:  # Clients know it by either name.
+                message["reasoning"] = message["reasoning_content"] = piece.reasoning
+            if piece.tool_calls:
+                message["tool_calls"] = piece.tool_calls
+            return {"delta" if self.stream else "message": message, "logprobs": self._scores(piece)}
+
+        kind = "chat.completion.chunk" if self.stream else "chat.completion"
+        return enveloped(self, kind, backend.generate(self.model, inputs, usage), usage, as_choice)
+
+    def _scores(self, piece: Piece) -> Json | None:
+        if not self.logprobs:
+            return None
+        positions = (ranked(position, self.top_logprobs) for position in piece.logprobs)
+        content = [
+            {**_score(own), "top_logprobs": list(map(_score, top))} for own, top in positions
+        ]
+        return {"content": content}
+
+
+def _score(entry: Json) -> Json:
+    token = entry["decoded_token"]
+    return {"token": token, "logprob": entry["logprob"], "bytes": list(token.encode())}

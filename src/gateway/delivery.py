@@ -1,0 +1,66 @@
+"""Sends an endpoint's events to a client, and stops making them when the client has gone."""
+
+import asyncio
+import json
+from contextlib import aclosing
+
+from starlette.responses import JSONResponse, Response
+from starlette.types import Message, Receive, Scope, Send
+
+from triton_stencil.gateway.choices import Events, Json
+from triton_stencil.gateway.errors import ApiError
+
+# A client that reads nothing for this long loses its generation.
+WRITE_SECONDS = 30
+STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
+
+
+class Delivery(Response):
+    """The status waits for the first event, so that a refusal is never inside a stream."""
+
+    def __init__(self, events: Events, stream: bool) -> None:
+        super().__init__()
+        self._events = events
+        self._stream = stream
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_in_time(message: Message) -> None:
+            async with asyncio.timeout(WRITE_SECONDS):
+                await send(message)
+
+        delivering = asyncio.create_task(self._deliver(scope, receive, send_in_time))
+        hanging_up = asyncio.ensure_future(receive())  # The body has been read; only that is left.
+        try:
+            await asyncio.wait([delivering, hanging_up], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            hanging_up.cancel()
+            delivering.cancel()
+        (outcome,) = await asyncio.gather(delivering, return_exceptions=True)
+        if isinstance(outcome, Exception) and not isinstance(outcome, TimeoutError):
+            raise outcome
+
+    async def _deliver(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._events) as events:
+            first = await anext(events)
+            if not self._stream:
+                return await JSONResponse(first)(scope, receive, send)
+
+            async def write(text: str, more: bool = True) -> None:
+                await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
+
+            # Only the Responses API names its events, and only the others end with [DONE].
+            named = "type" in first
+            await send({"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS})
+            await write(_framed(first))
+            try:
+                async for event in events:
+                    await write(_framed(event))
+            except ApiError as error:
+                body = error.body()
+                await write(_framed({**body["error"], **body, "type": "error"} if named else body))
+            return await write("" if named else "data: [DONE]\n\n", more=False)
+
+
+def _framed(event: Json) -> str:
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n"

@@ -1,0 +1,65 @@
+"""/v1/embeddings"""
+
+import asyncio
+import base64
+import json
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from triton_stencil.gateway.backend import Backend
+from triton_stencil.gateway.body import LABELS
+from triton_stencil.gateway.choices import Events, Json
+from triton_stencil.request.fields import Fields, Integer
+
+MAX_INPUTS = 2048
+# Inputs of one request that are with Triton at once.
+AT_ONCE = 64
+
+
+def _as_batch(value: Any) -> Any:
+    is_batch = isinstance(value, list) and not any(isinstance(item, int) for item in value)
+    return value if is_batch else [value]
+
+
+class EmbeddingBody(Fields):
+    ignored: ClassVar[tuple[str, ...]] = LABELS
+    stream: ClassVar[bool] = False
+
+    model: str
+    input: Annotated[
+        list[Any], Field(min_length=1, max_length=MAX_INPUTS), BeforeValidator(_as_batch)
+    ]
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: Integer | None = None
+
+    async def events(self, backend: Backend) -> Events:
+        places = asyncio.Semaphore(AT_ONCE)
+
+        async def embed(item: Any) -> dict[str, list[Any]]:
+            request = {"input": item, "pooling_params": {"dimensions": self.dimensions}}
+            inputs = {"embedding_request": request, "return_num_input_tokens": True}
+            async with places:
+                (outputs,) = [outputs async for outputs in backend.infer(self.model, inputs)]
+            return outputs
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(embed(item)) for item in self.input]
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        results = [task.result() for task in tasks]
+        tokens = sum(outputs["num_input_tokens"][0] for outputs in results)
+        yield {
+            "object": "list",
+            "model": self.model,
+            "data": [self._entry(index, outputs) for index, outputs in enumerate(results)],
+            "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
+        }
+
+    def _entry(self, index: int, outputs: dict[str, list[Any]]) -> Json:
+        vector = json.loads(outputs["text_output"][0])
+        if self.encoding_format == "base64":
+            vector = base64.b64encode(np.array(vector, "<f4").tobytes()).decode()
+        return {"object": "embedding", "index": index, "embedding": vector}
