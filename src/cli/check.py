@@ -4,6 +4,7 @@ Exits with 0 if every file will be served, 1 if one is refused, and 2 if one can
 """
 
 import argparse
+import io
 import json
 import sys
 from contextlib import closing, suppress
@@ -53,6 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A sample may hold any character.
     try:
         vocabulary = _vocabulary(arguments.tokenizer)
         files = [(name, _read(name, arguments.kind)) for name in arguments.files]
@@ -75,6 +78,8 @@ def _check(name: str, constraint: Constraint, samples: int, pool: WorkerPool) ->
     print(f"{name}: this {_NAMES[constraint.kind]} will be served, by {engine}")
     for note in plan.notes:
         print(f"  note: {note}")
+    if constraint.kind == "regex" and constraint.source != constraint.source.strip():
+        print("  note: the spaces around the pattern are part of it")
     if plan.withhold:
         print(
             "  note: the answer is sent once it has passed the final check, so it does not stream"
@@ -108,7 +113,9 @@ def _read(name: str, kind: Kind | None) -> Constraint:
     suffix = Path(name).suffix.lower()
     kind = kind or _SUFFIXES.get(suffix) or guess_kind(text, is_json=suffix == ".json")
     # An editor ends the last line, and in a regex that would be a character to match.
-    return Constraint(kind, text.strip("\r\n") if kind == "regex" else text)
+    if kind == "regex":
+        text = "\n".join(line for line in text.split("\n") if line.strip())
+    return Constraint(kind, text)
 
 
 def _show_samples(constraint: Constraint, count: int, pool: WorkerPool) -> None:

@@ -10,7 +10,7 @@ from triton_stencil.constraints.types import Kind
 _COMMENTS = r"(?:[\s\ufeff]|(?:#|//)[^\r\n]*+)*+"
 _GBNF_OPENING = re.compile(rf"{_COMMENTS}[\w.<>-]++{_COMMENTS}::=")
 _LARK_LINE = re.compile(r"^[ \t]*+(?:[?!]*start[ \t]*:|%import |\w++[ \t]*:[ \t].*\n.*\S)", re.M)
-_JSON_OPENING = re.compile(rf"{_COMMENTS}(?:\{{|\[\s*\"[^\"]*\"\s*,)")
+_JSON_OPENING = re.compile(rf"{_COMMENTS}(?:\{{|```|\[\s*\"[^\"]*\"\s*,)")
 
 
 def grammar_kind(text: str) -> Literal["gbnf", "lark"]:

@@ -3,7 +3,6 @@
 import json
 import random
 import re
-import string
 from contextlib import suppress
 from itertools import takewhile
 
@@ -25,7 +24,9 @@ PATIENCE = 40
 # With more tokens than this to choose from, the walk is in free text.
 FREE_TEXT = 120
 MARKER_CHANCE = 0.2
-_CLOSERS = {bytes([byte]) for byte in b"\"']})>;\n"}
+# How often each kind of token comes up, however many of that kind are allowed.
+_WORD, _PUNCTUATION, _BRACKET, _ENDING, _OTHER = range(5)
+_SHARES = np.array([4, 0.7, 0.3, 0.6, 0.02])
 _QUOTED = re.compile(r'"(?:\\.|[^"\\\n])*+"')
 
 
@@ -37,9 +38,8 @@ class Walker:
         self._new_parser = compile_grammar(self._plan.format, self._plan.grammar, vocabulary)
         self._vocabulary = vocabulary
         self._chance = random.Random(seed)
-        self._appeal = np.array([_appeal(token) for token in vocabulary.tokens])
-        self._closers = np.array([token in _CLOSERS for token in vocabulary.tokens])
-        self._closers[vocabulary.eos] = True
+        self._kinds = np.array([_kind(token) for token in vocabulary.tokens])
+        self._kinds[vocabulary.eos] = _ENDING
         self._markers = [] if constraint.kind == "json" else _markers(constraint, vocabulary)
 
     def walk(self) -> str | None:
@@ -53,9 +53,10 @@ class Walker:
             choices += len(allowed) > 1
             if len(allowed) > FREE_TEXT and self._write_marker(matcher):
                 continue
-            # Among many characters, the few that close something would hardly ever come up.
-            urge = (1 + len(allowed) / 20) * (1 + (choices / PATIENCE) ** 3)
-            weights = np.where(self._closers[allowed], urge, self._appeal[allowed])
+            kinds = self._kinds[allowed]
+            shares = _SHARES.copy()
+            shares[[_BRACKET, _ENDING]] *= 1 + (choices / PATIENCE) ** 3
+            weights = shares[kinds] / np.bincount(kinds)[kinds]
             if not matcher.consume(int(self._chance.choices(allowed, weights.tolist())[0])):
                 break
         if not matcher.ended:
@@ -94,11 +95,14 @@ def spell(text: str, vocabulary: Vocabulary) -> list[int]:
     ]
 
 
-def _appeal(token: bytes) -> float:
-    """Letters and digits make the most readable examples."""
+def _kind(token: bytes) -> int:
     if token.isalnum():
-        return 1
-    return 0.3 if token.decode("latin-1") in string.punctuation + " " else 0.001
+        return _WORD
+    if token == b'"':
+        return _ENDING
+    if len(token) == 1 and token in b"]})>;'\n":
+        return _BRACKET
+    return _PUNCTUATION if len(token) == 1 and b" " <= token <= b"~" else _OTHER
 
 
 def sample_outputs(request: tuple[Constraint, int], vocabulary: Vocabulary) -> list[str]:

@@ -33,7 +33,7 @@ def test_files_are_read_as_people_save_them(stencil_check):
     files = {
         "bom.json": schema.encode("utf-8-sig"),
         "powershell.json": schema.encode("utf-16"),
-        "pattern.txt": "é{2}\r\n".encode("utf-8-sig"),
+        "pattern.txt": "é{2}\r\n  \r\n".encode("utf-8-sig"),
         "choices": b'["yes"]\n',
         "grammar": b'# a comment\r\nroot ::= "a"\r\n  "b"\r\n',
         "g.lark": b'start: "c"\r\n',

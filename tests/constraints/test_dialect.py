@@ -25,6 +25,7 @@ def test_a_bare_grammar_is_told_by_its_first_definition(text, kind):
     [
         ('{"type": "object"}', "json"),
         ('{"type": "object",}', "json"),
+        ("```json\n{}\n```", "json"),
         ('["a", "b"]', "choice"),
         ('{"type": "structural_tag", "format": {}}', "structural_tag"),
         ('{"structures": [], "triggers": []}', "structural_tag"),

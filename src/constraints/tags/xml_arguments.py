@@ -124,7 +124,9 @@ def _string(branch: dict[str, Any], closing: str, notation: str) -> Node:
             conditions.append(_TRIMMED)
         try:
             if "pattern" in branch:
-                conditions.append(without_looks(tree.containing(parse(branch["pattern"], "javascript"))))
+                conditions.append(
+                    without_looks(tree.containing(parse(branch["pattern"], "javascript")))
+                )
             core = without_looks(tree.both(conditions))
         except UnsupportedPattern:
             raise BeyondGrammar from None
