@@ -1,4 +1,4 @@
-"""The final check: jsonschema-rs on the user's schema. It shares no logic with the grammar."""
+"""The final check: jsonschema-rs on the schema as the user wrote it, with no grammar involved."""
 
 import json
 from collections import Counter
@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import jsonschema_rs
 
+from triton_stencil.constraints.regex import searcher
 from triton_stencil.constraints.schema.document import (
     META_SCHEMAS,
     Document,
@@ -19,7 +20,7 @@ from triton_stencil.constraints.schema.document import (
     subschemas,
 )
 from triton_stencil.constraints.schema.formats import FORMATS, format_test
-from triton_stencil.constraints.schema.patterns import pattern_test, require_valid
+from triton_stencil.constraints.schema.patterns import require_valid
 from triton_stencil.constraints.schema.shapes import Place, pointer
 from triton_stencil.errors import InvalidRequest, Violation
 
@@ -107,7 +108,7 @@ class _Pattern:
         self._pattern = pattern
 
     def validate(self, instance: Any) -> None:
-        if isinstance(instance, str) and not pattern_test(self._pattern)(instance):
+        if isinstance(instance, str) and not searcher(self._pattern)(instance):
             raise ValueError(f"{json.dumps(instance)} does not match {self._pattern}")
 
 

@@ -1,12 +1,10 @@
-"""The regex package, with its answers kept and its errors given a place."""
+"""The regex package, with its errors given a place in the schema."""
 
 from functools import lru_cache
 
 from triton_stencil.constraints.regex import UnsupportedPattern, json_string_terminal, searcher
 from triton_stencil.constraints.schema.shapes import Place, pointer
 from triton_stencil.errors import InvalidRequest
-
-pattern_test = lru_cache(1024)(searcher)
 
 
 @lru_cache(1024)
@@ -21,6 +19,6 @@ def pattern_terminal(pattern: str) -> str | None:
 def require_valid(pattern: str, place: Place) -> None:
     try:
         if pattern_terminal(pattern) is None:
-            pattern_test(pattern)
+            searcher(pattern)
     except InvalidRequest as error:
         raise InvalidRequest(f"{pointer(place)}: {error}") from None

@@ -5,8 +5,8 @@ from fractions import Fraction
 from math import gcd, lcm
 from typing import TypeVar
 
+from triton_stencil.constraints.regex import searcher
 from triton_stencil.constraints.schema.formats import format_test
-from triton_stencil.constraints.schema.patterns import pattern_test
 from triton_stencil.constraints.schema.shapes import (
     Bound,
     Node,
@@ -27,7 +27,7 @@ def holds_string(shape: String, text: str) -> bool:
         and len(text) >= shape.least
         and (shape.most is None or len(text) <= shape.most)
         and all(
-            (pattern_test if keyword == "pattern" else format_test)(argument)(text) == passes
+            (searcher if keyword == "pattern" else format_test)(argument)(text) == passes
             for keyword, argument, passes in shape.tests
         )
     )
