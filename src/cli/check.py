@@ -19,6 +19,7 @@ from triton_stencil.constraints.samples import sample_outputs
 from triton_stencil.constraints.types import Constraint, Kind
 from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest, SetupError, StencilError
+from triton_stencil.request.spellings import MAX_CONSTRAINT_CHARACTERS
 
 SERVED, REFUSED, UNREADABLE = 0, 1, 2
 _SUFFIXES: dict[str, Kind] = {
@@ -70,6 +71,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _check(name: str, constraint: Constraint, samples: int, pool: WorkerPool) -> int:
     try:
+        if len(constraint.source) > MAX_CONSTRAINT_CHARACTERS:
+            raise InvalidRequest(f"it is over {MAX_CONSTRAINT_CHARACTERS:,} characters; shorten it")
         plan = pool.plan(constraint)
     except StencilError as error:
         print(f"{name}: this {_NAMES[constraint.kind]} is refused: {error}")

@@ -44,10 +44,11 @@ def test_files_are_read_as_people_save_them(stencil_check):
 
 
 def test_one_refusal_fails_the_run_and_names_its_place(stencil_check):
-    files = {"bad.txt": b"a**", "good.txt": b"[0-9]{3}-[a-z]+"}
+    files = {"bad.txt": b"a**", "good.txt": b"[0-9]{3}-[a-z]+", "huge.txt": b"a" * (16 << 20)}
     status, printed = stencil_check(files, "--kind", "regex", "--samples", "5")
     assert status == 1
     assert "bad.txt: this regex is refused: column 3" in printed
+    assert "huge.txt: this regex is refused: it is over" in printed
     assert "note: a repetition has no upper bound" in printed
     assert len(set(samples(printed))) == 5
     assert all(re.fullmatch("[0-9]{3}-[a-z]+", sample) for sample in samples(printed))

@@ -7,12 +7,14 @@ from triton_stencil.constraints.grammar.lexing import lexes_exactly
 from triton_stencil.constraints.grammar.model import Grammar, Terminal, Value
 from triton_stencil.constraints.grammar.write_gbnf import write_gbnf
 from triton_stencil.constraints.grammar.write_lark import write_lark
-from triton_stencil.constraints.regex.tree import Node, Repeat
+from triton_stencil.constraints.regex import tree
+from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.types import JsonStyle, Plan
 
 # Inlining repeats a rule at each use, which can be exponential.
 MAX_INLINED_SIZE = 200_000
 MAX_QUICK_COUNT = 32
+MAX_SEPARATE_WORDS = 30
 _OVERLAP = "a terminal can run into what follows it"
 
 
@@ -23,6 +25,8 @@ def plan_gbnf(grammar: Grammar) -> Plan:
 
 
 def plan_lark(grammar: Grammar, style: JsonStyle) -> Plan:
+    rules = {name: _with_lists_joined(body) for name, body in grammar.rules.items()}
+    grammar = replace(grammar, rules=rules)
     # An author who writes [lazy] counts on llguidance's lexer.
     lazy = any(isinstance(node, Terminal) and node.lazy for node in grammar.nodes())
     if lazy or lexes_exactly(grammar):
@@ -37,9 +41,20 @@ def plan_lark(grammar: Grammar, style: JsonStyle) -> Plan:
     return replace(plan, notes=(*plan.notes, note))
 
 
+def _with_lists_joined(node: Node) -> Node:
+    """A long list of words as one terminal: llguidance gives up on 2,000 at one place."""
+    node = tree.rebuild(node, _with_lists_joined)
+    words = [item for item in node.children if isinstance(item, Terminal) and not item.lazy]
+    if not isinstance(node, tree.Either) or len(words) <= MAX_SEPARATE_WORDS:
+        return node
+    joined = set[Node](words)
+    others = [item for item in node.items if item not in joined]
+    return tree.either([Terminal(tree.either(word.pattern for word in words)), *others])
+
+
 def _is_slow_in_xgrammar(node: Node) -> bool:
     """It passes over the vocabulary once for each count: seconds, for [^"]{0,200}."""
-    return isinstance(node, Repeat) and (node.most or node.least) > MAX_QUICK_COUNT
+    return isinstance(node, tree.Repeat) and (node.most or node.least) > MAX_QUICK_COUNT
 
 
 def _as_one_terminal(grammar: Grammar) -> Plan | None:

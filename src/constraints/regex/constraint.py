@@ -1,6 +1,7 @@
 """The `regex` constraint: a full match that both Python and JavaScript would confirm."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import interegular
 
@@ -16,6 +17,7 @@ from triton_stencil.errors import InvalidRequest, Violation
 
 # Larger automata are left to llguidance, which builds only the states that it meets.
 MAX_VALIDATED_STATES = 200
+MAX_VALIDATED_LENGTH = 2000
 
 
 def read_regex(pattern: str) -> Node:
@@ -56,10 +58,11 @@ def matches_nothing(node: Node) -> bool:
 
 
 def _notes(pattern: str, node: Node) -> tuple[str, ...]:
-    try:
-        unbounded = interegular.parse_pattern(pattern).lengths[1] is None
-    except Exception:  # It reads a part of the dialect, and fails in many ways on the rest.
-        unbounded = tree.lengths(node)[1] == float("inf")
+    unbounded = tree.lengths(node)[1] == float("inf")
+    if len(pattern) <= MAX_VALIDATED_LENGTH:
+        # interegular reads a part of the dialect, and fails in many ways on the rest.
+        with suppress(Exception):
+            unbounded = interegular.parse_pattern(pattern).lengths[1] is None
     if unbounded:
         return ("a repetition has no upper bound, so a model may run on until max_tokens",)
     return ()

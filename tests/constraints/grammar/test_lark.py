@@ -44,6 +44,12 @@ def test_a_terminal_that_runs_into_the_next_is_no_dead_end(served, source, text,
     assert grammar.plan.format == format
 
 
+def test_a_rule_may_list_thousands_of_words(served):
+    words = " | ".join(f'"w{number}"' for number in range(2100))
+    grammar = served("lark", f'start: word ("," word)*\nword: {words} | "(" start ")"')
+    assert grammar.allows("w1,(w2099,w20)") and not grammar.allows("w1,w2100")
+
+
 @pytest.mark.parametrize(
     ("source", "words"),
     [
