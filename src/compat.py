@@ -1,63 +1,269 @@
 """Every difference between vLLM releases, found by looking at the API."""
 
+import asyncio
 import dataclasses
 import inspect
 import pkgutil
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
-import llguidance.hf
 import numpy as np
-from vllm.v1 import kv_cache_interface
-from vllm.v1.core.sched.output import NewRequestData
+import vllm
 
-from triton_stencil.constraints.vocabulary import Vocabulary
-
-# In the Triton process.
+from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
+from triton_stencil.errors import SetupError
 
 
-def skip_constraint_validation(llm: Any) -> None:
-    """vLLM would compile each constraint again on the event loop, and pick its own engine."""
-    llm.input_processor.structured_outputs_config = None
+def _find(*names: str) -> Any:
+    """The first of these that this release has, or None. Each is "module:attribute"."""
+    for name in names:
+        with suppress(ImportError, AttributeError):
+            return pkgutil.resolve_name(name)
+    return None
 
 
-def tokenizer_of(llm: Any) -> Any:
-    return llm.renderer.tokenizer
-
-
-async def tokenize(llm: Any, prompt: dict[str, Any]) -> Any:
-    """Return what `generate` takes as a prompt, with its `prompt_token_ids`."""
-    return (await llm.renderer.render_cmpl_async([prompt]))[0]
-
-
-@cache
-def client_errors() -> tuple[type[Exception], ...]:
-    """What vLLM raises when a request is at fault."""
-    from vllm.exceptions import VLLMClientError
-
-    return (ValueError, VLLMClientError)
-
-
-# In both processes.
+NewRequestData = _find("vllm.v1.core.sched.output:NewRequestData")
+if not (NewRequestData and _find("vllm.sampling_params:StructuredOutputsParams")):
+    raise SetupError(f"vLLM {vllm.__version__} is too old for Stencil; use 0.11.1 or later")
 
 
 def resolve_class(name: str) -> Any:
     return pkgutil.resolve_name(":".join(name.rsplit(".", 1)))
 
 
+# Requests.
+
+
+def _input_processor(llm: Any) -> Any:
+    return getattr(llm, "input_processor", None) or llm.processor
+
+
+def skip_constraint_validation(llm: Any) -> None:
+    """vLLM would compile each constraint again on the event loop, and pick its own engine."""
+    processor = _input_processor(llm)
+    if hasattr(processor, "_validate_structured_output"):
+        processor._validate_structured_output = lambda params: None
+    else:
+        processor.structured_outputs_config = None
+
+
+def tokenizer_of(llm: Any) -> Any:
+    return llm.renderer.tokenizer if hasattr(llm, "renderer") else llm.tokenizer
+
+
+async def tokenize(llm: Any, prompt: dict[str, Any], add_special_tokens: bool = True) -> Any:
+    """Return what `generate` takes as a prompt, with its `prompt_token_ids`."""
+    if hasattr(llm, "renderer"):
+        return (await llm.renderer.render_cmpl_async([prompt]))[0]
+    if "prompt" not in prompt:
+        return prompt
+    encode = partial(llm.tokenizer.encode, add_special_tokens=add_special_tokens)
+    others = {key: value for key, value in prompt.items() if key != "prompt"}
+    return {**others, "prompt_token_ids": await asyncio.to_thread(encode, prompt["prompt"])}
+
+
+@cache
+def client_errors() -> tuple[type[Exception], ...]:
+    """What vLLM raises when a request is at fault."""
+    return (ValueError, _find("vllm.exceptions:VLLMClientError") or ValueError)
+
+
+@cache
+def prompt_errors() -> tuple[type[Exception], ...]:
+    """What it raises for a prompt, and what chat templates raise for a conversation."""
+    others = ("jinja2:TemplateError", "mistral_common.exceptions:MistralCommonException")
+    return (*client_errors(), *filter(None, map(_find, others)))
+
+
+@cache
+def overload_errors() -> tuple[type[Exception], ...]:
+    return tuple(filter(None, [_find("vllm.exceptions:GracefulHTTPError")]))
+
+
+# Tokenizers.
+
+
+def is_mistral(tokenizer: Any) -> bool:
+    return hasattr(tokenizer, "is_tekken")
+
+
 def vocabulary_of(tokenizer: Any, model_config: Any) -> Vocabulary:
-    if hasattr(type(tokenizer), "llg_tokenizer"):
-        return Vocabulary(tokenizer.llg_tokenizer)
+    import llguidance.hf
+    import xgrammar
+
     size = max(model_config.get_vocab_size(), len(tokenizer))
-    return Vocabulary(llguidance.hf.from_tokenizer(tokenizer, size))
+    if not is_mistral(tokenizer):
+        with suppress(ValueError):  # It reads only Hugging Face's fast tokenizers.
+            return Vocabulary(llguidance.hf.from_tokenizer(tokenizer, size))
+        tokens = xgrammar.TokenizerInfo.from_huggingface(tokenizer).decoded_vocab
+    elif not tokenizer.is_tekken:
+        tokens = xgrammar.TokenizerInfo(tokenizer.vocab, xgrammar.VocabType.BYTE_FALLBACK).decoded_vocab
+    elif hasattr(type(tokenizer), "llg_tokenizer"):
+        vocabulary = Vocabulary(tokenizer.llg_tokenizer)
+        for token in tokenizer.all_special_ids:  # There "[ARGS]" is renamed "<ARGS>".
+            vocabulary.tokens[token] = tokenizer.tokenizer.id_to_piece(token).encode()
+        return vocabulary
+    else:
+        keep = _find("mistral_common.tokens.tokenizers.base:SpecialTokenPolicy").KEEP
+        tokens = [tokenizer.tokenizer.id_to_byte_piece(t, keep) for t in range(len(tokenizer))]
+
+    def encode(text: str) -> list[int]:
+        # After a line break, since SentencePiece puts a space at the start of a text.
+        start, whole = (tokenizer.encode(t, add_special_tokens=False) for t in ("\n", "\n" + text))
+        return list(whole[len(start) :])
+
+    special = [*tokenizer.all_special_ids, *range(len(tokens), size)]
+    tokens += [b"<unused>"] * (size - len(tokens))
+    return Vocabulary.from_table(TokenTable(tokens, special, tokenizer.eos_token_id, encode=encode))
+
+
+# Chat.
+
+
+@cache
+def _chat_protocol() -> Any:
+    return _find(
+        "vllm.entrypoints.openai.chat_completion.protocol", "vllm.entrypoints.openai.protocol"
+    )
+
+
+@cache
+def _tool_parsers() -> Any:
+    homes = ("vllm.tool_parsers", "vllm.entrypoints.openai.tool_parsers")
+    return _find(*(f"{home}:ToolParserManager" for home in homes))
+
+
+def load_chat_support() -> None:
+    """These imports take seconds, which no request should wait for."""
+    _chat_protocol()
+    can_stream_tool_calls()
+    has_tool_parser("hermes")
+    prompt_errors()
+
+
+def chat_request(fields: dict[str, Any]) -> Any:
+    return _chat_protocol().ChatCompletionRequest(model="", **fields)
+
+
+async def render_chat(llm: Any, request: Any, template: str | None) -> Any:
+    """The prompt that vLLM's own server would make of a chat request."""
+    tokenizer = tokenizer_of(llm)
+    if is_mistral(tokenizer):
+        module = inspect.getmodule(type(tokenizer))
+        for prepare in ("maybe_serialize_tool_calls", "truncate_tool_call_ids"):
+            getattr(module, prepare)(request)
+    tools = [tool.model_dump() for tool in request.tools] if request.tools else None
+    if not hasattr(llm, "renderer"):
+        return await _render_chat_without_renderer(llm, request, template, tools)
+    options = {"tools": tools, "tokenize": is_mistral(tokenizer)}
+    params = request.build_chat_params(template, "auto").with_defaults(options)
+    limits = request.build_tok_params(llm.model_config)
+    _, (prompt,) = await llm.renderer.render_chat_async([request.messages], params, limits)
+    return prompt
+
+
+async def _render_chat_without_renderer(
+    llm: Any, request: Any, template: str | None, tools: Any
+) -> Any:
+    from vllm.entrypoints import chat_utils
+
+    tokenizer, config = llm.tokenizer, llm.model_config
+    format = chat_utils.resolve_chat_template_content_format(
+        template, tools, "auto", tokenizer, model_config=config
+    )
+    parse = chat_utils.parse_chat_messages_futures
+    extra = {"tokenizer": tokenizer} if "tokenizer" in inspect.signature(parse).parameters else {}
+    conversation, media, _ = parse(request.messages, config, content_format=format, **extra)
+    options = {"chat_template": template, "tools": tools, **(request.chat_template_kwargs or {})}
+    if is_mistral(tokenizer):
+        apply = partial(chat_utils.apply_mistral_chat_template, tokenizer, request.messages)
+    else:
+        options = {"add_generation_prompt": True, "model_config": config, **options}
+        apply = partial(chat_utils.apply_hf_chat_template, tokenizer, conversation)
+    rendered = await asyncio.to_thread(apply, **options)
+    prompt = {"prompt" if isinstance(rendered, str) else "prompt_token_ids": rendered}
+    if data := await media:
+        prompt["multi_modal_data"] = data
+    return await tokenize(llm, prompt, add_special_tokens=False)
+
+
+def reasoning_markers(parser_name: str, tokenizer: Any) -> tuple[str, str]:
+    """The texts around a model's thoughts; empty where the parser does not work that way."""
+    from vllm.reasoning import ReasoningParserManager
+
+    try:
+        parser_class = ReasoningParserManager.get_reasoning_parser(parser_name)
+    except KeyError as error:
+        raise SetupError(f"model.json: reasoning_parser: {error}") from None
+    try:
+        parser = parser_class(tokenizer, chat_template_kwargs={"thinking": True})
+    except (RuntimeError, ValueError):  # The tokenizer lacks its markers.
+        return "", ""
+    start, end = (
+        getattr(parser, f"reasoning_{side}_str", None) or getattr(parser, f"{side}_token", "")
+        for side in ("start", "end")
+    )
+    return start, end
+
+
+def has_tool_parser(name: str) -> bool:
+    with suppress(KeyError):
+        return bool(_tool_parsers().get_tool_parser(name))
+    return False
+
+
+@cache
+def can_stream_tool_calls() -> bool:
+    parse = _find("vllm.parser.abstract_parser:DelegatingParser.parse_delta")
+    return parse is not None and "finished" in inspect.signature(parse).parameters
+
+
+def tool_parser(name: str, tokenizer: Any, request: Any) -> Any:
+    """A parser for one answer."""
+    if name == "hermes":  # It complains of Mistral's tokenizer, though it has no use for it.
+        tokenizer = getattr(tokenizer, "transformers_tokenizer", tokenizer)
+    if not can_stream_tool_calls():
+        return _tool_parsers().get_tool_parser(name)(tokenizer)
+    return _unified_parser(name)(tokenizer, request.tools)
+
+
+@cache
+def _unified_parser(name: str) -> Any:
+    manager = _find("vllm.parser:ParserManager")
+    return manager.get_parser(tool_parser_name=name, enable_auto_tools=True)
+
+
+def whole_tool_calls(parser: Any, text: str, request: Any) -> tuple[str | None, list[Any]]:
+    found = parser.extract_tool_calls(text, request)
+    return found.content, found.tool_calls
+
+
+def tool_call_format(
+    parser_name: str, tools: list[dict[str, Any]], required: bool
+) -> dict[str, Any] | None:
+    """The family's calls as the format of a structural tag, where vLLM or xgrammar knows it."""
+    build = _find("vllm.tool_parsers.structural_tag_registry:get_model_structural_tag")
+    family = getattr(_tool_parsers().get_tool_parser(parser_name), "structural_tag_model", None)
+    if build is None or family is None:
+        return None
+    typed = [_chat_protocol().ChatCompletionToolsParam(**tool) for tool in tools]
+    tag = build(family, typed, "required" if required else "auto", reasoning=False)
+    return dict(tag.model_dump()["format"])
+
+
+def mistral_grammar_factory(tokenizer: Any) -> Any:
+    """vLLM keeps one with each tokenizer that supports it; otherwise None."""
+    return tokenizer.grammar_factory if getattr(tokenizer, "supports_grammar", False) else None
+
+
+def render_mistral_grammar(factory: Any, **options: Any) -> str:
+    if "force_tool_names" in inspect.signature(factory.get_lark_from_jinja).parameters:
+        options["force_tool_names"] = True
+    return str(factory.get_lark_from_jinja(**options))
 
 
 # In the engine's processes.
-
-
-def constrain_from_first_token(request: Any) -> None:
-    """Keep a configured reasoning parser from lifting the mask."""
-    request.structured_output_request.reasoning_ended = True
 
 
 def is_model_runner_v1(runner: Any) -> bool:
@@ -84,6 +290,8 @@ def as_new_request(scheduler: Any, request: Any) -> Any:
 
 def is_plain_attention(kv_cache_config: Any) -> bool:
     """Whether a request's whole state is the KV of its tokens."""
+    from vllm.v1 import kv_cache_interface
+
     names = ("FullAttention", "MLAAttention", "SlidingWindow", "ChunkedLocalAttention")
     plain = {getattr(kv_cache_interface, f"{name}Spec", None) for name in names}
     specs = [group.kv_cache_spec for group in kv_cache_config.kv_cache_groups]

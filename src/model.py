@@ -6,6 +6,7 @@ from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
+from triton_stencil.backend.instance import Instance
 from triton_stencil.backend.tensors import complete_config
 
 # Triton's stub starts in the ASCII locale, in which torch fails to import.
@@ -19,12 +20,17 @@ class TritonPythonModel:
         return config
 
     def initialize(self, arguments: dict[str, str]) -> None:
-        # Imported late: Triton runs `auto_complete_config` in a process that needs no vLLM.
+        instance = Instance.read(arguments)
+        instance.prepare_environment()
+        # Imported late: vLLM reads the environment then, and `auto_complete_config` needs none of it.
         from triton_stencil.backend.service import Service
         from triton_stencil.engine.settings import Settings
 
-        settings = Settings.read(Path(pb_utils.get_model_dir()))
-        self._service = Service(settings, arguments["model_name"], arguments["model_version"])
+        settings = Settings.read(Path(pb_utils.get_model_dir()), instance.reports_vllm_metrics)
+        self._service = Service(instance, settings)
+
+    def is_ready(self) -> bool:
+        return self._service.is_ready()
 
     def execute(self, requests: list[Any]) -> None:
         for request in requests:

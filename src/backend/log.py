@@ -10,6 +10,10 @@ from triton_stencil.errors import StencilError
 _writer = ThreadPoolExecutor(1, "stencil-log")
 
 
+def log_warning(message: str) -> None:
+    _writer.submit(pb_utils.Logger.log_warn, f"[stencil] {message}")
+
+
 def log_failure(error: BaseException) -> StencilError:
     """Log an unexpected error, and return the one to give the client."""
     lines = []

@@ -6,43 +6,87 @@ import triton_python_backend_utils as pb_utils
 
 from triton_stencil.engine.tally import Labels, Tally
 
-COUNTERS = {
-    "requests": "Requests that have ended, by kind of constraint and outcome.",
-    "constraint_compiles": "Constraints compiled.",
-    "constraint_compile_seconds": "Time spent compiling constraints.",
-    "constraint_cache_hits": "Requests whose constraint was already compiled.",
-    "model_steps": "Forward passes of the model.",
-    "request_steps": "Forward passes, counted once for each request that took part.",
-    "tokens_jumped": "Output tokens that a grammar forced, and that took no step.",
-    "tokens_drafted": "Guessed tokens that the model was asked to verify.",
-    "drafts_accepted": "Guessed tokens that held.",
+OURS = {
+    "stencil:requests_total": "Requests that have ended, by kind of constraint and outcome.",
+    "stencil:refusals_total": "Requests answered INVALID_ARG, by the field at fault.",
+    "stencil:constraint_compile_seconds": "Time to compile a constraint.",
+    "stencil:constraint_cache_hits_total": "Requests whose constraint was already compiled.",
+    "stencil:model_steps_total": "Forward passes of the model.",
+    "stencil:request_steps_total": "Forward passes, once for each request that took part.",
+    "stencil:tokens_jumped_total": "Output tokens that a grammar forced, and that took no step.",
+    "stencil:tokens_drafted_total": "Guessed tokens that the model was asked to verify.",
+    "stencil:drafts_accepted_total": "Guessed tokens that held.",
+    "stencil:engine_restarts_total": "Times that a dead engine was started again.",
+    "stencil:requests_running": "Choices that the engine is working on.",
+    "stencil:requests_waiting": "Choices in the engine's queue.",
+    "stencil:kv_cache_usage": "The share of the KV cache in use, from 0 to 1.",
+}
+# Their names and buckets are those of NVIDIA's backend, so that dashboards carry over.
+VLLMS = {
+    "vllm:prompt_tokens_total": "Prompt tokens taken in.",
+    "vllm:generation_tokens_total": "Output tokens, forced ones included.",
+    "vllm:time_to_first_token_seconds": "Time from a request's arrival to its first token.",
+    "vllm:time_per_output_token_seconds": "Time between one step's output and the next.",
+    "vllm:e2e_request_latency_seconds": "Time from a request's arrival to its end.",
+    "vllm:request_prompt_tokens": "Prompt tokens in a request.",
+    "vllm:request_generation_tokens": "Output tokens of a request.",
+    "vllm:request_params_n": "Choices that a request asked for.",
 }
 
 
+def _buckets(context: int) -> dict[str, list[float]]:
+    steps = (digit * 10**power for power in range(9) for digit in (1, 2, 5))
+    tokens: list[float] = [step for step in steps if step <= context]
+    first = [1, 5, 10, 20, 40, 60, 80, 100, 250, 500, 750, 1000, 2500, 5000, 7500, 10000]
+    between = [10, 25, 50, 75, 100, 150, 200, 300, 400, 500, 750, 1000, 2500]
+    return {
+        "stencil:constraint_compile_seconds": [0.001, 0.005, 0.025, 0.1, 0.5, 2, 5],
+        "vllm:time_to_first_token_seconds": [ms / 1000 for ms in first],
+        "vllm:time_per_output_token_seconds": [ms / 1000 for ms in between],
+        "vllm:e2e_request_latency_seconds": [1, 2.5, 5, 10, 15, 20, 30, 40, 50, 60],
+        "vllm:request_prompt_tokens": tokens,
+        "vllm:request_generation_tokens": tokens,
+        "vllm:request_params_n": [1, 2, 5, 10, 20],
+    }
+
+
 class Metrics:
-    def __init__(self, tally: Tally, model: str, version: str) -> None:
+    """Its methods block."""
+
+    def __init__(self, tally: Tally, labels: dict[str, str], context: int, vllms: bool) -> None:
         self._tally = tally
-        self._labels = {"model": model, "version": version}
+        self._labels = labels
+        self._buckets = _buckets(context)
         self._metrics: dict[tuple[str, Labels], Any] = {}
         try:
             self._families = {
-                name: pb_utils.MetricFamily(
-                    f"stencil:{name}_total", description, pb_utils.MetricFamily.COUNTER
-                )
-                for name, description in COUNTERS.items()
+                name: pb_utils.MetricFamily(name, text, getattr(pb_utils.MetricFamily, self._kind(name)))
+                for name, text in (OURS | VLLMS if vllms else OURS).items()
             }
         except pb_utils.TritonModelException:  # Triton runs with --allow-metrics=false.
             self._families = {}
+        for name in self._families.keys() - {"stencil:requests_total", "stencil:refusals_total"}:
+            self._metric(name, ())
+
+    def _kind(self, name: str) -> str:
+        if name in self._buckets:
+            return "HISTOGRAM"
+        return "COUNTER" if name.endswith("_total") else "GAUGE"
+
+    def _metric(self, name: str, labels: Labels) -> Any:
+        if (name, labels) not in self._metrics:
+            options = {"buckets": self._buckets[name]} if name in self._buckets else {}
+            family = self._families[name]
+            self._metrics[name, labels] = family.Metric(self._labels | dict(labels), **options)
+        return self._metrics[name, labels]
 
     def publish(self) -> None:
-        """Blocks."""
-        for (name, labels), amount in self._tally.take().items():
+        methods = {"HISTOGRAM": "observe", "COUNTER": "increment", "GAUGE": "set"}
+        for (name, labels), values in self._tally.take().items():
             if name in self._families:
-                if (name, labels) not in self._metrics:
-                    family = self._families[name]
-                    self._metrics[name, labels] = family.Metric(self._labels | dict(labels))
-                if amount:
-                    self._metrics[name, labels].increment(amount)
+                update = getattr(self._metric(name, labels), methods[self._kind(name)])
+                for value in values:
+                    update(value)
 
     def close(self) -> None:
         self._metrics.clear()  # Triton wants them gone before their families.

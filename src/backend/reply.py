@@ -6,7 +6,7 @@ from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
-from triton_stencil.backend.tensors import build_outputs
+from triton_stencil.backend.tensors import as_tensor, build_outputs
 from triton_stencil.engine.delta import Delta
 from triton_stencil.errors import StencilError
 from triton_stencil.request.generation import GenerationRequest
@@ -61,6 +61,8 @@ class Reply:
             flags = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL if final else 0
             outputs = build_outputs(self.request, choices)
             self._sender.send(pb_utils.InferenceResponse(output_tensors=outputs), flags)
+        if final:
+            self._sender = None  # It keeps the model loaded.
         return final
 
     def abandon(self, error: StencilError) -> bool:
@@ -75,6 +77,11 @@ class Reply:
     def is_cancelled(self) -> bool:
         """Blocks. Not to be called after the final response."""
         return bool(self._sender.is_cancelled())
+
+
+def send_text(sender: Any, text: str) -> None:
+    response = pb_utils.InferenceResponse([as_tensor("text_output", [text.encode()])])
+    sender.send(response, pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
 
 def send_error(sender: Any, error: StencilError) -> None:

@@ -1,31 +1,41 @@
 """Carries requests from Triton's thread to the engine's event loop."""
 
 import asyncio
+import gc
+import json
+import re
 import threading
+import time
 from collections.abc import Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from triton_stencil.backend.log import log_failure
+import triton_python_backend_utils as pb_utils
+
+from triton_stencil.backend.instance import Instance
+from triton_stencil.backend.log import log_failure, log_warning
 from triton_stencil.backend.metrics import Metrics
 from triton_stencil.backend.outbox import Outbox
-from triton_stencil.backend.reply import Reply, send_error
+from triton_stencil.backend.reply import Reply, send_error, send_text
 from triton_stencil.backend.tensors import read_inputs
 from triton_stencil.engine.engine import Engine
 from triton_stencil.engine.settings import Settings
 from triton_stencil.engine.tally import Tally
-from triton_stencil.errors import StencilError, Unavailable
-from triton_stencil.request.generation import parse_request
+from triton_stencil.errors import InvalidRequest, SetupError, StencilError, Unavailable
+from triton_stencil.request.generation import FIELD_NAMES, parse_request
 
-METRICS_SECONDS = 0.5
+HOUSEKEEPING_SECONDS = 0.5
 
 
 class Service:
-    def __init__(self, settings: Settings, model: str, version: str) -> None:
+    def __init__(self, instance: Instance, settings: Settings) -> None:
+        if instance.gpu is not None and settings.devices > 1:
+            raise SetupError("config.pbtxt: a model on several GPUs needs KIND_MODEL, not KIND_GPU")
+        self._instance = instance
         self._settings = settings
         self._tally = Tally()
-        self._engine = Engine(settings, self._tally)
+        self._engine = Engine(settings, self._tally, log_warning)
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="stencil-loop", daemon=True).start()
         self._on_loop(self._engine.start()).result()
@@ -33,25 +43,46 @@ class Service:
         self._running: dict[Reply, Future[None]] = {}
         self._choices = 0
         self._outbox = Outbox(self._forget)
-        self._metrics = Metrics(self._tally, model, version)
+        self._engine.supervisor.on_death = self._outbox.fail_all
+        self._metrics = Metrics(
+            self._tally,
+            {"model": instance.model, "version": instance.version},
+            self._engine.supervisor.llm.model_config.max_model_len,
+            settings.reports_vllm_metrics,
+        )
+        gc.freeze()  # A collection then skips all that vLLM has loaded.
+        self._garbage = False
         self._closing = threading.Event()
-        self._publisher = threading.Thread(target=self._publish, name="stencil-metrics")
-        self._publisher.start()
+        self._housekeeper = threading.Thread(target=self._keep_house, name="stencil-housekeeping")
+        self._housekeeper.start()
+
+    def is_ready(self) -> bool:
+        try:
+            return self._engine.supervisor.llm is not None
+        except Unavailable:
+            return False
 
     def submit(self, triton_request: Any) -> None:
         """Never raises: that would fail every request of Triton's batch."""
         sender = triton_request.get_response_sender()
         try:
-            inputs, parameters = read_inputs(triton_request), triton_request.parameters()
-            request = parse_request(inputs, parameters, self._settings.style)
+            inputs = read_inputs(triton_request)
+            self._engine.supervisor.llm  # noqa: B018  It raises while the engine is down.
+            if inputs.get("health_check"):
+                return send_text(sender, json.dumps({"adapters": self._engine.adapters.names}))
+            request = parse_request(inputs, triton_request.parameters(), self._settings.style)
+            if request.stream and not self._instance.decoupled:
+                raise InvalidRequest("stream: this model is not decoupled; leave it out")
             self._admit(Reply(sender, request, self._outbox.announce))
         except Exception as error:
             refusal = _for_client(error)
-            self._tally.add("requests", constraint="unknown", outcome=refusal.code)
+            self._count("unknown", refusal)
+            self._garbage = True
             try:
                 send_error(sender, refusal)
             except Exception as failure:
                 log_failure(failure)
+        return None
 
     def _admit(self, reply: Reply) -> None:
         with self._lock:
@@ -59,11 +90,11 @@ class Service:
                 raise Unavailable("the server has all the requests it can hold; retry later")
             self._choices += reply.request.sampling.n
             self._outbox.open(reply)
-            self._running[reply] = self._on_loop(self._generate(reply))
+            self._running[reply] = self._on_loop(self._run(reply))
 
-    async def _generate(self, reply: Reply) -> None:
+    async def _run(self, reply: Reply) -> None:
         try:
-            await self._engine.generate(reply.request, reply.emit)
+            await self._engine.run(reply.request, reply.emit)
         except Exception as error:
             reply.fail(_for_client(error))
 
@@ -73,24 +104,44 @@ class Service:
             generation = self._running.pop(reply)
         if reply.error:
             generation.cancel()
-        stated = reply.request.stated
-        self._tally.add(
-            "requests",
-            constraint=stated.constraint.kind if stated else "none",
-            outcome=reply.error.code if reply.error else "OK",
-        )
+        self._count(reply.request.constraint_kind, reply.error)
 
-    def _publish(self) -> None:
-        while not self._closing.wait(METRICS_SECONDS):
+    def _count(self, kind: str, error: StencilError | None) -> None:
+        self._tally.add("stencil:requests_total", constraint=kind, outcome=error.code if error else "OK")
+        if isinstance(error, InvalidRequest):
+            # The innermost known field of the place that the message starts with.
+            place = re.split("[/ ]", str(error).partition(":")[0])
+            cause = next((name for name in reversed(place[:2]) if name in FIELD_NAMES), "other")
+            self._tally.add("stencil:refusals_total", cause=cause)
+
+    def _keep_house(self) -> None:
+        in_service = time.monotonic()
+        while not self._closing.wait(HOUSEKEEPING_SECONDS):
             with suppress(Exception):  # A dead engine has nothing to add; requests report it.
-                self._on_loop(self._engine.collect_counters()).result(timeout=5)
+                self._on_loop(self._engine.supervisor.collect_counters()).result(timeout=2)
             self._metrics.publish()
+            if self._garbage and not self._running:
+                # An exception's frames can keep a request in a cycle, and Triton unloads a model
+                # only when the last of its requests is gone.
+                self._garbage = False
+                gc.collect()
+            if not (self._running and self._triton_is_leaving()):
+                in_service = time.monotonic()
+            elif time.monotonic() - in_service > self._settings.own.drain_seconds:
+                self._outbox.fail_all(Unavailable("the model is shutting down; retry elsewhere"))
+
+    def _triton_is_leaving(self) -> bool:
+        """Triton tells a backend nothing until its requests end, and crashes if that takes long."""
+        try:
+            return not pb_utils.is_model_ready(self._instance.model, self._instance.version)
+        except pb_utils.TritonModelException:
+            return True
 
     def close(self) -> None:
         self._closing.set()
         self._outbox.fail_all(Unavailable("the model is being unloaded"))
         self._outbox.close()
-        self._publisher.join()
+        self._housekeeper.join()
         self._metrics.close()
         self._on_loop(self._engine.stop()).result()
         self._loop.call_soon_threadsafe(self._loop.stop)

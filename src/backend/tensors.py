@@ -13,6 +13,14 @@ from triton_stencil.request.generation import OPTIONAL_OUTPUTS, GenerationReques
 
 INPUTS = {
     "text_input": "TYPE_STRING",
+    "image": "TYPE_STRING",
+    "embedding_request": "TYPE_STRING",
+    "messages": "TYPE_STRING",
+    "chat_template_kwargs": "TYPE_STRING",
+    "tools": "TYPE_STRING",
+    "tool_choice": "TYPE_STRING",
+    "parallel_tool_calls": "TYPE_BOOL",
+    "health_check": "TYPE_BOOL",
     "stream": "TYPE_BOOL",
     "sampling_parameters": "TYPE_STRING",
     "exclude_input_in_output": "TYPE_BOOL",
@@ -20,6 +28,8 @@ INPUTS = {
 }
 OUTPUTS = {
     "text_output": ("TYPE_STRING", -1),
+    "reasoning": ("TYPE_STRING", -1),
+    "tool_calls": ("TYPE_STRING", -1),
     "finish_reason": ("TYPE_STRING", -1),
     "cumulative_logprob": ("TYPE_FP32", -1),
     "logprobs": ("TYPE_STRING", -1),
@@ -36,30 +46,29 @@ def complete_config(config: Any) -> None:
     declared = {tensor["name"] for tensor in given["input"] + given["output"]}
     for name, data_type in INPUTS.items():
         if name not in declared:
-            optional = name != "text_input"
-            config.add_input(
-                {"name": name, "data_type": data_type, "dims": [1], "optional": optional}
-            )
+            dims = [-1 if name == "image" else 1]
+            config.add_input({"name": name, "data_type": data_type, "dims": dims, "optional": True})
     for name, (data_type, size) in OUTPUTS.items():
         if name not in declared:
             config.add_output({"name": name, "data_type": data_type, "dims": [size]})
     config.set_max_batch_size(0)  # vLLM does the batching.
-    config.set_model_transaction_policy({"decoupled": True})
+    if "model_transaction_policy" not in given:
+        config.set_model_transaction_policy({"decoupled": True})
 
 
 def read_inputs(request: Any) -> dict[str, Any]:
     inputs = {}
     for tensor in request.inputs():
-        name, values = tensor.name(), tensor.as_numpy()
+        name = tensor.name()
         if name not in INPUTS:
             raise InvalidRequest(f"{name}: this backend has no such input; leave it out")
-        if values.size != 1:
-            raise InvalidRequest(f"{name}: holds {values.size} elements; send exactly one")
-        value = values.item()
         try:
-            inputs[name] = value.decode() if isinstance(value, bytes) else value
+            values = [v.decode() if isinstance(v, bytes) else v for v in tensor.as_numpy().ravel().tolist()]
         except UnicodeDecodeError as error:
             raise InvalidRequest(f"{name}: byte {error.start} is not UTF-8; re-encode it") from None
+        if len(values) != 1 and name != "image":
+            raise InvalidRequest(f"{name}: holds {len(values)} elements; send exactly one")
+        inputs[name] = values if name == "image" else values[0]
     return inputs
 
 
@@ -67,10 +76,15 @@ def build_outputs(request: GenerationRequest, choices: Sequence[Delta]) -> list[
     echo = request.prompt if request.echo else ""
     columns = {"text_output": [(echo + choice.text).encode() for choice in choices]}
     columns |= {name: _column(name, request, choices) for name in request.outputs}
-    return [
-        pb_utils.Tensor(name, np.array(values, pb_utils.triton_string_to_numpy(OUTPUTS[name][0])))
-        for name, values in columns.items()
-    ]
+    if request.sampling.tools:
+        columns["tool_calls"] = [json.dumps(choice.tool_calls).encode() for choice in choices]
+    if request.sampling.messages or any(choice.reasoning for choice in choices):
+        columns["reasoning"] = [choice.reasoning.encode() for choice in choices]
+    return [as_tensor(name, values) for name, values in columns.items()]
+
+
+def as_tensor(name: str, values: list[Any]) -> Any:
+    return pb_utils.Tensor(name, np.array(values, pb_utils.triton_string_to_numpy(OUTPUTS[name][0])))
 
 
 def _column(name: str, request: GenerationRequest, choices: Sequence[Delta]) -> list[Any]:

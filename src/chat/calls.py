@@ -14,11 +14,13 @@ Json = dict[str, Any]
 
 
 class CallReader:
-    def __init__(self, calling: Calling, tokenizer: Any, request: Any, streams: bool) -> None:
+    def __init__(self, calling: Calling, tokenizer: Any, streams: bool) -> None:
         self._calling = calling
-        self._request = request
+        # In auto a parser reads the model's own format, which our constraints make it write.
+        fields = {"messages": [], "tools": calling.typed_tools, "tool_choice": "auto"}
+        self._request = compat.chat_request(fields)
         self._streams = streams
-        self._parser = compat.tool_parser(calling.parser, tokenizer, request)
+        self._parser = compat.tool_parser(calling.parser, tokenizer, self._request)
         # Each call's name, and the pieces of its arguments.
         self._calls: dict[int, tuple[str, list[str]]] = {}
 

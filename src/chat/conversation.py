@@ -1,4 +1,4 @@
-"""Messages and tools as the request object that vLLM's renderers and parsers take."""
+"""Messages and tools as the request object that vLLM's renderers take."""
 
 import json
 from typing import Any
@@ -12,13 +12,11 @@ def vllm_request(chat: ChatFields) -> Any:
     """Blocks."""
     tools = [{"type": "function", "function": _as_sent(tool.function)} for tool in chat.tools or ()]
     fields = {
-        "model": "",
         "messages": [_message(message) for message in chat.messages or ()],
         "chat_template_kwargs": chat.chat_template_kwargs,
         "reasoning_effort": chat.reasoning_effort,
     }
-    # In auto a parser reads the model's own format, which is what our constraints make it write.
-    return compat.chat_request(fields | ({"tools": tools, "tool_choice": "auto"} if tools else {}))
+    return compat.chat_request(fields | ({"tools": tools} if tools else {}))
 
 
 def check_images(chat: ChatFields) -> None:

@@ -1,12 +1,14 @@
 """Tools and a tool choice, to the constraint that makes every call a valid one."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from triton_stencil import compat
 from triton_stencil.chat.family import Family
 from triton_stencil.chat.mistral import mistral_grammar
+from triton_stencil.chat.references import without_references
 from triton_stencil.constraints.types import Constraint, JsonStyle
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.request.chat import ChatFields, Function
@@ -28,6 +30,8 @@ class Calling:
     schemas: dict[str, Stated]
     required: bool
     parallel: bool
+    # What the parser is told of the tools. Where the format has no types, it takes them from here.
+    typed_tools: list[dict[str, Any]]
     # Texts that begin a call, and so cannot be left over in the content.
     triggers: tuple[str, ...] = ()
 
@@ -45,7 +49,10 @@ def plan_calls(
         for place, function in chat.callable_functions.items()
     }
     parallel = chat.parallel_tool_calls and not chat.tool_choice.function
-    calling = Calling(family.tool_parser or COMMON_PARSER, None, schemas, chat.must_call, parallel)
+    # A parser that is shown schemas converts values by them, even in JSON, and often wrongly.
+    untyped = [_as_strict_tool(function.name, {}) for function in functions]
+    parser = family.tool_parser or COMMON_PARSER
+    calling = Calling(parser, None, schemas, chat.must_call, parallel, untyped)
     answer = None if chat.must_call else answer
     if factory := compat.mistral_grammar_factory(family.tokenizer):
         grammar = mistral_grammar(factory, functions, chat.must_call, parallel, answer)
@@ -53,16 +60,20 @@ def plan_calls(
 
     # With an answer's constraint there is no free text: the model writes the answer, or calls.
     only_calls = chat.must_call or answer is not None
-    tools = [_as_strict_tool(function) for function in functions]
+    tools = [_as_strict_tool(function.name, function.arguments_schema) for function in functions]
     common = calling.parser == COMMON_PARSER
     format = None if common else compat.tool_call_format(calling.parser, tools, only_calls)
+    if not common and (format is None or _has_untyped_values(format)):
+        typed = [_as_strict_tool(f.name, without_references(f.arguments_schema)) for f in functions]
+        calling = replace(calling, typed_tools=typed)
     if format is None:
         if not (common or only_calls):
             return calling
         calling = replace(calling, parser=COMMON_PARSER)
         format = _common_format(functions, only_calls)
-    if not parallel:
-        _stop_after_first_call(format)
+    for part in _parts(format):
+        if "tags" in part and not parallel:
+            part["stop_after_first"] = True
     if answer:
         format = {"type": "or", "elements": [format, _answer_format(answer)]}
     tag = json.dumps({"type": "structural_tag", "format": format})
@@ -70,9 +81,8 @@ def plan_calls(
     return replace(calling, stated=stated, triggers=tuple(format.get("triggers", ())))
 
 
-def _as_strict_tool(function: Function) -> dict[str, Any]:
-    fields = {"name": function.name, "parameters": function.arguments_schema, "strict": True}
-    return {"type": "function", "function": fields}
+def _as_strict_tool(name: str, schema: Any) -> dict[str, Any]:
+    return {"type": "function", "function": {"name": name, "parameters": schema, "strict": True}}
 
 
 def _common_format(functions: list[Function], only_calls: bool) -> dict[str, Any]:
@@ -91,11 +101,15 @@ def _common_format(functions: list[Function], only_calls: bool) -> dict[str, Any
     return {"type": "triggered_tags", "triggers": [CALL_START], **calls}
 
 
-def _stop_after_first_call(format: dict[str, Any]) -> None:
-    if "tags" in format:
-        format["stop_after_first"] = True
-    for part in [*format.get("elements", ()), *filter(None, [format.get("content")])]:
-        _stop_after_first_call(part)
+def _parts(format: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    yield format
+    for part in [*format.get("elements", ()), *format.get("tags", ()), format.get("content")]:
+        yield from _parts(part) if part else ()
+
+
+def _has_untyped_values(format: dict[str, Any]) -> bool:
+    """Whether arguments are written as XML, where 1 and "1" look the same."""
+    return any("xml" in f"{part['type']} {part.get('style')}" for part in _parts(format))
 
 
 def _answer_format(answer: Stated) -> dict[str, Any]:

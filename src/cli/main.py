@@ -8,6 +8,7 @@ from triton_stencil.errors import SetupError
 
 COMMANDS = {
     "serve": "start Triton with this backend",
+    "gateway": "serve OpenAI's API in front of a running Triton",
     "check": "tell whether a schema, regex or grammar will be served",
     "install": "put the backend into an existing Triton",
     "bench": "measure Stencil against vLLM's own server",

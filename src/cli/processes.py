@@ -1,5 +1,6 @@
 """Runs a server so that none of its processes outlives the block that started it."""
 
+import ctypes
 import os
 import signal
 import socket
@@ -16,13 +17,15 @@ from triton_stencil.errors import SetupError
 
 # Triton's own exit timeout is 30 s.
 STOP_SECONDS = 40
+PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @contextmanager
 def running(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     # A session of its own: Ctrl-C then reaches only us, and we can name all that it starts.
-    server = subprocess.Popen(command, start_new_session=True, stdin=subprocess.DEVNULL, **options)
+    server = subprocess.Popen(command, start_new_session=True, stdin=subprocess.DEVNULL, preexec_fn=_end_with_parent, **options)
     try:
         yield server
     finally:
@@ -39,6 +42,10 @@ def running(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen
             deadline = time.monotonic() + 5
             while session_members(server.pid) and time.monotonic() < deadline:
                 time.sleep(0.05)
+
+
+def _end_with_parent() -> None:
+    _prctl(PR_SET_PDEATHSIG, signal.SIGTERM)  # For when we are killed and cannot stop it.
 
 
 def session_members(leader: int) -> list[psutil.Process]:
@@ -69,6 +76,17 @@ def wait_until_ready(server: subprocess.Popen[bytes], url: str) -> None:
             return
         time.sleep(0.2)
     raise SetupError(f"the server exited with status {server.returncode}; its log says why")
+
+
+def listen(host: str, port: int, flag: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise SetupError(f"cannot listen on {host}:{port} ({error}); set {flag}") from None
+    # Connections inherit it. Without it a small write can wait 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def free_ports(count: int) -> list[int]:

@@ -1,16 +1,25 @@
-"""Start Triton with this backend. Flags that are not listed here go to tritonserver."""
+"""Start Triton with this backend, and the gateway. Other flags go to tritonserver."""
 
 import argparse
 import json
 import shlex
 import socket
+import subprocess
 import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from triton_stencil.cli import processes, triton
+import psutil
+
+from triton_stencil.cli import gateway, processes, triton
 from triton_stencil.errors import SetupError
 
 PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
+WATCH_SECONDS = 1.5
+GATEWAY_STOP_SECONDS = 5
 EXAMPLE_SCHEMA = {
     "type": "object",
     "properties": {"city": {"type": "string", "maxLength": 40}, "coastal": {"type": "boolean"}},
@@ -33,28 +42,60 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="address to bind (default: loopback)")
     for name, port in PORTS.items():
         parser.add_argument(f"--{name}-port", type=int, default=port, help=f"default: {port}")
+    gateway.add_gateway_arguments(parser)
     parser.set_defaults(passed_on=[])
 
 
 def run(arguments: argparse.Namespace) -> int:
     processes.exit_on_termination()
-    with tempfile.TemporaryDirectory(prefix="stencil-") as scratch:
+    ports = {name: getattr(arguments, f"{name}_port") for name in PORTS}
+    for name, port in ports.items():  # Triton would find out only after it has loaded the model.
+        processes.listen(arguments.host, port, f"--{name}-port").close()
+    local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(arguments.host, arguments.host)
+    http, grpc = (f"{triton.host_in_url(local)}:{ports[name]}" for name in ("http", "grpc"))
+    with (
+        gateway.gateway_socket(arguments) as listener,
+        tempfile.TemporaryDirectory(prefix="stencil-") as scratch,
+    ):
         command = triton.triton_command(Path(scratch))
         command.append(f"--model-repository={_repository(arguments, Path(scratch))}")
-        ports = {name: getattr(arguments, f"{name}_port") for name in PORTS}
-        for name, port in ports.items():
-            _require_free(arguments.host, port, f"--{name}-port")
-        command += triton.listening_flags(arguments.host, ports)
-        local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(arguments.host, arguments.host)
-        url = f"http://{triton.host_in_url(local)}:{arguments.http_port}"
-        command += arguments.passed_on
-        with processes.running(command, env=triton.triton_environment()) as server:
+        command += triton.listening_flags(arguments.host, ports) + arguments.passed_on
+        with (
+            _gateway_running(grpc, arguments.api_key, listener),
+            processes.running(command, env=triton.triton_environment()) as server,
+        ):
             try:
-                processes.wait_until_ready(server, f"{url}/v2/health/ready")
-                print(_greeting(url), flush=True)
-                raise SetupError(f"tritonserver exited with status {server.wait()}")
+                processes.wait_until_ready(server, f"http://{http}/v2/health/ready")
+                print(_greeting(f"http://{http}", arguments.gateway_port), flush=True)
+                raise SetupError(_wait_for_failure(server))
             except KeyboardInterrupt:
                 return 0
+
+
+@contextmanager
+def _gateway_running(address: str, api_key: str | None, listener: socket.socket) -> Iterator[None]:
+    server = gateway.gateway_server(address, api_key)
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join(GATEWAY_STOP_SECONDS)
+
+
+def _wait_for_failure(server: subprocess.Popen[bytes]) -> str:
+    """Triton goes on, and reports ready, when a model's stub has died. It only fails to reap it."""
+    dead: set[psutil.Process] = set()
+    while server.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            children = psutil.Process(server.pid).children()
+            before, dead = dead, {c for c in children if c.status() == psutil.STATUS_ZOMBIE}
+            if before & dead:
+                server.kill()  # It would wait for the dead model's requests, then crash.
+                return "a model's process has died, which Triton cannot recover from"
+        time.sleep(WATCH_SECONDS)
+    return f"tritonserver exited with status {server.returncode}"
 
 
 def _repository(arguments: argparse.Namespace, scratch: Path) -> Path:
@@ -70,16 +111,7 @@ def _repository(arguments: argparse.Namespace, scratch: Path) -> Path:
     return Path(arguments.model_repository.resolve())
 
 
-def _require_free(host: str, port: int, flag: str) -> None:
-    # Triton would find out only after it has loaded the model.
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        socket.create_server((host, port), family=family).close()
-    except (OSError, OverflowError) as error:
-        raise SetupError(f"cannot listen on {host}:{port} ({error}); set {flag}") from None
-
-
-def _greeting(url: str) -> str:
+def _greeting(url: str, gateway_port: int) -> str:
     index = json.loads(processes.fetch(f"{url}/v2/repository/index", "POST"))
     ready = [entry["name"] for entry in index if entry.get("state") == "READY"]
     model = triton.MODEL_NAME if triton.MODEL_NAME in ready or not ready else ready[0]
@@ -89,6 +121,6 @@ def _greeting(url: str) -> str:
         "guided_json": json.dumps(EXAMPLE_SCHEMA),
     }
     return (
-        "\nStencil is ready. Try:\n\n"
+        f"\nStencil is ready, with OpenAI's API on port {gateway_port}. Try:\n\n"
         f"curl -N {url}/v2/models/{model}/generate_stream -d {shlex.quote(json.dumps(body))}\n"
     )

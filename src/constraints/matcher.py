@@ -79,13 +79,10 @@ class Matcher:
         At a dead end that is EOS alone, which `consume` then refuses.
         """
         self.parser.fill_mask(row)
-        if self._allowed_mask is not None:
-            row &= self._allowed_mask
+        self._apply_rules(row)
         for prefix in self._forbidden_text():
             for token in self.vocabulary.starting_with(prefix):
                 forbid(row, token)
-        for token in self._bad_word_ends():
-            forbid(row, token)
         if self._may_end():
             for token in self._stops:
                 allow(row, token)
@@ -102,6 +99,9 @@ class Matcher:
             return [self.vocabulary.eos]
         return self.parser.forced_tokens(self.tokens[-1:])
 
+    def forced_bytes(self) -> bytes:
+        return self.parser.forced_bytes()
+
     def consume_forced(self, limit: int) -> list[int]:
         """Advance over at most `limit` forced tokens, and return them."""
         start = len(self.tokens)
@@ -114,13 +114,21 @@ class Matcher:
         return len(self.tokens) >= self._rules.min_tokens and self.parser.is_whole()
 
     def _may_be_text(self, token: int) -> bool:
-        allowed = self._rules.allowed_tokens
         return (
             token != self.vocabulary.eos
-            and (allowed is None or token in allowed)
-            and token not in self._bad_word_ends()
+            and self._passes_rules(token)
             and not self.vocabulary.tokens[token].startswith(self._forbidden_text())
         )
+
+    def _passes_rules(self, token: int) -> bool:
+        allowed = self._rules.allowed_tokens
+        return (allowed is None or token in allowed) and token not in self._bad_word_ends()
+
+    def _apply_rules(self, row: Any) -> None:
+        if self._allowed_mask is not None:
+            row &= self._allowed_mask
+        for token in self._bad_word_ends():
+            forbid(row, token)
 
     def _forbidden_text(self) -> tuple[bytes, ...]:
         return tuple(self._guards[-1].forbidden()) if self._guards else ()

@@ -1,7 +1,7 @@
 """A tokenizer, in the forms that the grammar engines need."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -17,6 +17,8 @@ class TokenTable:
     special_token_ids: Sequence[int]
     eos_token_id: int
     bos_token_id: None = None
+    # The tokenizer's own spelling of a text, where there is one to hand.
+    encode: Callable[[str], list[int]] | None = None
 
     @cached_property
     def _ids(self) -> dict[bytes, int]:
@@ -24,7 +26,10 @@ class TokenTable:
         return {text: token for token, text in enumerate(self.tokens) if token not in special}
 
     def __call__(self, text: bytes) -> list[int]:
-        """Spell `text` a byte at a time."""
+        if self.encode:
+            tokens = self.encode(text.decode(errors="ignore"))
+            if b"".join(self.tokens[token] for token in tokens) == text:
+                return tokens
         return [self._ids[bytes([byte])] for byte in text if bytes([byte]) in self._ids]
 
 
@@ -46,6 +51,10 @@ class Vocabulary:
         tokens = [bytes([byte]) for byte in range(256)]
         return cls.from_table(TokenTable([*tokens, b"<|eos|>"], [256], 256))
 
+    def build_indexes(self) -> None:
+        """Otherwise the first request to need each would wait for it."""
+        _ = self.xgrammar, self.line_breaks
+
     def table(self) -> TokenTable:
         special = [token for token in range(self.size) if self.llguidance.is_special_token(token)]
         return TokenTable(self.tokens, special, self.eos)
@@ -59,6 +68,16 @@ class Vocabulary:
             if not self.tokens[order[place]].startswith(prefix):
                 return
             yield order[place]
+
+    def id_of(self, text: str) -> int | None:
+        """The one token that is this text, if there is one."""
+        wanted = text.encode()
+        same = [token for token in self.starting_with(wanted) if self.tokens[token] == wanted]
+        return same[0] if text and same else None
+
+    @cached_property
+    def line_breaks(self) -> list[int]:
+        return [token for text in ("\n", "\n\n") if (token := self.id_of(text)) is not None]
 
     @cached_property
     def _alphabetical(self) -> list[int]:

@@ -25,7 +25,8 @@ from triton_stencil.errors import InvalidRequest, StencilError
 
 CPU_SECONDS = 4
 MEMORY_BYTES = 1 << 30
-STACK_BYTES = 64 << 20
+# Less than the engine compiles with, so that what would overflow there overflows here first.
+STACK_BYTES = 8 << 20
 # A worker that has grown by this much is replaced, which gives the memory back.
 RETIRE_BYTES = 96 << 20
 PAST_LIMITS = (

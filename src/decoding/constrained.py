@@ -47,6 +47,6 @@ def settle_ending(request: Any, grammar: RequestGrammar, stopped: bool) -> bool:
     if matcher.ended:
         request.status = RequestStatus.FINISHED_STOPPED
         return True
-    if stopped and matcher.parser.is_finished():
+    if stopped and matcher.forced_tokens() == [matcher.vocabulary.eos]:
         request.stop_reason = WHOLE_AT_LIMIT
     return stopped

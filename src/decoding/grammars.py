@@ -3,20 +3,22 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import torch
 from cachetools import LRUCache
 
-from triton_stencil import compat
 from triton_stencil.constraints.engines import Parser, compile_grammar, empty_mask
 from triton_stencil.constraints.matcher import Matcher, TokenRules, allow
+from triton_stencil.constraints.thinking import ThinkingMatcher
 from triton_stencil.constraints.types import GrammarFormat, Plan
 from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.structured import take_plan
 
 # Each compile has already passed the limits in a worker, so none holds a thread for long.
 COMPILE_THREADS = 16
+STACK_BYTES = 64 << 20
 # In units of 32 KB of Lark. A grammar for xgrammar counts more: it holds a mask for each state.
 CACHE_WEIGHT = 256
 XGRAMMAR_WEIGHT = 8
@@ -79,31 +81,34 @@ class GrammarRouter:
     def __init__(self, manager: Any, vocabulary: Vocabulary, jumps: bool) -> None:
         self._vocabulary = vocabulary
         self._jumps = jumps
+        threading.stack_size(STACK_BYTES)
         self._threads = ThreadPoolExecutor(COMPILE_THREADS, "stencil-grammar")
         self._lock = threading.Lock()
         self._compiled: LRUCache[tuple[GrammarFormat, str], tuple[int, Future[Any]]]
         self._compiled = LRUCache(CACHE_WEIGHT, getsizeof=lambda entry: entry[0])
-        vocabulary.xgrammar  # noqa: B018  Built now, so that no request waits for it.
+        vocabulary.build_indexes()
         manager.backend = self
         manager.grammar_init = self.grammar_init
 
     def grammar_init(self, request: Any) -> None:
         params = request.sampling_params
-        plan = take_plan(params)
+        plan, thinking = take_plan(params)
         rules = _take_rules(params)
         canonical = self._jumps and params.logprobs is None
         grammar: Future[RequestGrammar] = Future()
 
         def start(compiled: Future[Callable[[], Parser]]) -> None:
             try:
-                matcher = Matcher(compiled.result()(), self._vocabulary, plan.guard, rules)
+                parts = (compiled.result()(), self._vocabulary, plan.guard, rules)
+                matcher = ThinkingMatcher(thinking, *parts) if thinking else Matcher(*parts)
                 grammar.set_result(RequestGrammar(matcher, plan, canonical))
             except Exception as error:  # vLLM fails this request alone.
                 grammar.set_exception(error)
 
         request.structured_output_request.grammar = grammar
-        compat.constrain_from_first_token(request)
-        self._compile(plan).add_done_callback(start)
+        # A guard may compile a grammar of its own, which this thread must not wait for.
+        begin = partial(self._threads.submit, start) if plan.guard else start
+        self._compile(plan).add_done_callback(begin)
 
     def _compile(self, plan: Plan) -> Future[Callable[[], Parser]]:
         key = (plan.format, plan.grammar)

@@ -92,7 +92,7 @@ class Guesser:
             matcher = self._grammar.matcher
             if forced := matcher.forced_tokens():
                 yield forced[0], "forced"
-            if tail := matcher.parser.forced_bytes():
+            if tail := matcher.forced_bytes():
                 yield from self._first_token(tail, "forced tail")
             text = self._vocabulary.text(recent)
             if self._keys and (key := KEY.search(text)):

@@ -1,8 +1,12 @@
 """vLLM's `scheduler_cls`: puts our mixins in front of the scheduler that it would have used."""
 
 import dataclasses
+import multiprocessing
+import threading
+from contextlib import suppress
 from typing import Any
 
+import psutil
 from vllm.logger import init_logger
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
@@ -40,16 +44,36 @@ def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
         vllm_config=vllm_config, kv_cache_config=kv_cache_config, **arguments
     )
     scheduler.counters = Counters()
-    manager = arguments["structured_output_manager"]
-    scheduler.vocabulary = compat.vocabulary_of(manager.tokenizer, vllm_config.model_config)
-    GrammarRouter(manager, scheduler.vocabulary, jumps=not obstacle)
-    setattr(EngineCore, READ_COUNTERS, lambda core: dataclasses.asdict(core.scheduler.counters))
+    if vllm_config.model_config.runner_type == "generate":
+        manager = arguments["structured_output_manager"]
+        scheduler.vocabulary = compat.vocabulary_of(manager.tokenizer, vllm_config.model_config)
+        GrammarRouter(manager, scheduler.vocabulary, jumps=not obstacle)
+    setattr(EngineCore, READ_COUNTERS, _read_counters)
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=_die_with, args=[parent], daemon=True).start()
     return scheduler
+
+
+def _read_counters(core: Any) -> tuple[dict[str, int], dict[str, float]]:
+    running, waiting = core.scheduler.get_request_counts()
+    usage = core.scheduler.kv_cache_manager.usage
+    levels = {"requests_running": running, "requests_waiting": waiting, "kv_cache_usage": usage}
+    return dataclasses.asdict(core.scheduler.counters), levels
+
+
+def _die_with(parent: Any) -> None:
+    """If Triton's stub is killed, nothing else would free the engine's memory."""
+    parent.join()
+    engine = psutil.Process()
+    for process in [*engine.children(recursive=True), engine]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def _obstacle_to_jumping(settings: DecodingSettings, config: Any, kv_cache: Any) -> str | None:
     # Each of these keeps state about a request that sending it to the worker again would upset.
     obstacles = {
+        "the model does not generate": config.model_config.runner_type != "generate",
         "model.json turns it off": not settings.jump_forward,
         "model.json names a scheduler_cls": settings.user_scheduler,
         "this vLLM release cannot be told of unsampled tokens": not compat.can_resend_requests(),

@@ -1,13 +1,16 @@
 """What one choice has produced since it last reported."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
 @dataclass
 class Delta:
     text: str = ""
+    reasoning: str = ""
+    # In the shape of OpenAI's streamed calls.
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
     num_tokens: int = 0
     # vLLM's `Logprob`s by token id, for each new token.
     logprobs: list[dict[int, Any]] = field(default_factory=list)
@@ -18,6 +21,8 @@ class Delta:
 
     def extend(self, later: "Delta") -> None:
         self.text += later.text
+        self.reasoning += later.reasoning
+        self.tool_calls += later.tool_calls
         self.num_tokens += later.num_tokens
         self.logprobs += later.logprobs
         self.num_input_tokens = later.num_input_tokens
@@ -25,7 +30,7 @@ class Delta:
         self.finish_reason = later.finish_reason
 
     def emptied(self) -> "Delta":
-        return Delta("", 0, [], self.num_input_tokens, self.cumulative_logprob, self.finish_reason)
+        return replace(self, text="", reasoning="", tool_calls=[], num_tokens=0, logprobs=[])
 
 
 # Takes a choice's index and its news. It must not block.

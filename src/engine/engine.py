@@ -1,80 +1,134 @@
-"""The life of vLLM's `AsyncLLM`, and the way of a request through it."""
+"""The way of a request through vLLM."""
 
 import asyncio
+import json
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
 from typing import Any
 
-from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.pooling_params import PoolingParams
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from triton_stencil import compat
-from triton_stencil.constraints.types import Constraint
-from triton_stencil.decoding.protocol import READ_COUNTERS
-from triton_stencil.decoding.worker import ATTACH
-from triton_stencil.engine.choice import ChoiceRunner
-from triton_stencil.engine.delta import Emit
+from triton_stencil.chat.family import Family
+from triton_stencil.engine.adapters import Adapters
+from triton_stencil.engine.answer import Answer
+from triton_stencil.engine.delta import Delta, Emit
+from triton_stencil.engine.job import Job, JobMaker
+from triton_stencil.engine.params import sampling_params
 from triton_stencil.engine.plans import Plans
 from triton_stencil.engine.settings import Settings
+from triton_stencil.engine.supervisor import STOPPED, Supervisor
 from triton_stencil.engine.tally import Tally
-from triton_stencil.errors import InvalidRequest, Unavailable
+from triton_stencil.errors import InvalidRequest, Unavailable, Violation
+from triton_stencil.request.embedding import Embedding
 from triton_stencil.request.generation import GenerationRequest
+
+ATTEMPTS = 4
 
 
 class Engine:
     """Lives on one event loop."""
 
-    def __init__(self, settings: Settings, tally: Tally) -> None:
+    def __init__(self, settings: Settings, tally: Tally, log: Callable[[str], None]) -> None:
         self._settings = settings
         self._tally = tally
-        self._counted: dict[str, int] = {}
+        self.adapters = Adapters(settings.adapters)
+        self.supervisor = Supervisor(settings, tally, log)
+        # None for a model that only embeds.
+        self._jobs: JobMaker | None = None
 
     async def start(self) -> None:
-        self._llm: Any = AsyncLLM.from_engine_args(self._settings.engine_arguments())
+        await self.supervisor.start()
         try:
-            compat.skip_constraint_validation(self._llm)
-            await self._llm.collective_rpc(ATTACH)
-            tokenizer = compat.tokenizer_of(self._llm)
-            vocabulary = compat.vocabulary_of(tokenizer, self._llm.model_config)
-            self._plans = Plans(vocabulary.table(), self._tally)
-            # Ready should mean ready: this waits for the first worker.
-            await self._plans.check(Constraint("json", "{}"), "{}")
+            llm = self.supervisor.llm
+            await self.adapters.load_each(llm)
+            self._tasks = await llm.get_supported_tasks()
+            if "generate" in self._tasks:
+                self._jobs = await self._prepare_to_generate(llm)
         except BaseException:
-            self._llm.shutdown()
+            await self.supervisor.stop()
             raise
 
-    async def stop(self) -> None:
-        self._plans.close()
-        self._llm.shutdown()
+    async def _prepare_to_generate(self, llm: Any) -> JobMaker:
+        settings, tokenizer = self._settings, compat.tokenizer_of(llm)
+        vocabulary = compat.vocabulary_of(tokenizer, llm.model_config)
+        plans = Plans(vocabulary.table(), self._tally)
+        own = settings.own
+        family = Family.of(
+            tokenizer, vocabulary, own.chat_template, own.tool_call_parser, settings.reasoning_parser
+        )
+        compat.load_chat_support()
+        await plans.wait_until_ready()
+        return JobMaker(settings, family, plans)
 
-    async def generate(self, request: GenerationRequest, emit: Emit) -> None:
+    async def stop(self) -> None:
+        if self._jobs:
+            self._jobs.plans.close()
+        await self.supervisor.stop()
+
+    async def run(self, request: GenerationRequest, emit: Emit) -> None:
         """Emit every choice up to its end. Cancelling the task aborts the generation."""
-        try:
-            plan = await self._plans.plan(request.stated) if request.stated else None
-            runner = ChoiceRunner(
-                self._llm, self._plans, request, plan, await self._prompt(request), emit
-            )
+        llm, adapter = self.supervisor.llm, self.adapters.find(request.sampling.lora_name)
+        with _vllm_errors():
+            if request.embedding:
+                return emit(0, await self._embed(llm, request.embedding, adapter))
+            if self._jobs is None:
+                raise InvalidRequest("this model only embeds; send embedding_request")
+            job = await self._jobs.make(llm, request, adapter)
+            self._tally.observe("vllm:request_params_n", request.sampling.n)
             try:
                 async with asyncio.TaskGroup() as choices:
                     for choice in range(request.sampling.n):
-                        choices.create_task(runner.run(choice))
+                        choices.create_task(_run_choice(llm, self._jobs, job, choice, emit))
             except ExceptionGroup as failures:
                 raise failures.exceptions[0] from None
-        except EngineDeadError:
-            raise Unavailable("the engine has stopped") from None
-        except compat.client_errors() as error:
-            raise InvalidRequest(str(error)) from None
+        return None
 
-    async def _prompt(self, request: GenerationRequest) -> Any:
+    async def _embed(self, llm: Any, embedding: Embedding, adapter: Any) -> Delta:
+        if "embed" not in self._tasks:
+            raise InvalidRequest(
+                'embedding_request: this model does not embed; load one with "runner": "pooling"'
+            )
+        key = "prompt" if isinstance(embedding.input, str) else "prompt_token_ids"
+        prompt = await compat.tokenize(llm, {key: embedding.input})
+        params = PoolingParams(task="embed", dimensions=embedding.dimensions)
+        outputs = llm.encode(prompt, params, uuid.uuid4().hex, lora_request=adapter)
+        async with aclosing(outputs):
+            (output,) = [output async for output in outputs]
+        vector = json.dumps(output.outputs.data.tolist())
+        return Delta(vector, num_input_tokens=len(output.prompt_token_ids), finish_reason="stop")
+
+
+async def _run_choice(llm: Any, jobs: JobMaker, job: Job, choice: int, emit: Emit) -> None:
+    """Go on until the choice has text that passes the final check, or has used its attempts."""
+    attempts = 1 if job.streams else ATTEMPTS  # What was streamed cannot be taken back.
+    for attempt in range(attempts):
+        answer, params = Answer(job, jobs.family), sampling_params(job, choice, attempt)
+        outputs = llm.generate(job.prompt, params, uuid.uuid4().hex, lora_request=job.adapter)
         try:
-            prompt = await compat.tokenize(self._llm, {"prompt": request.prompt})
-        except compat.client_errors() as error:
-            raise InvalidRequest(f"text_input: {error}") from None
-        if not prompt["prompt_token_ids"]:
-            raise InvalidRequest("text_input: is empty; give the model some text to continue")
-        return prompt
+            async with aclosing(outputs):
+                async for output in outputs:
+                    delta = answer.read(output)
+                    if not output.finished:
+                        emit(choice, delta)
+            await answer.check(delta, jobs.plans)
+        except Violation:
+            if attempt == attempts - 1:
+                raise
+        else:
+            return emit(choice, delta)
+    return None
 
-    async def collect_counters(self) -> None:
-        """Add what the engine process has counted to the tally."""
-        totals = await self._llm.engine_core.call_utility_async(READ_COUNTERS)
-        for name, total in totals.items():
-            self._tally.add(name, total - self._counted.get(name, 0))
-        self._counted = totals
+
+@contextmanager
+def _vllm_errors() -> Iterator[None]:
+    try:
+        yield
+    except EngineDeadError:
+        raise Unavailable(STOPPED) from None
+    except compat.overload_errors():
+        raise Unavailable("the engine's queue is full; retry later") from None
+    except compat.client_errors() as error:
+        raise InvalidRequest(str(error)) from None

@@ -37,7 +37,7 @@ class Plans:
     async def plan(self, stated: Stated) -> Plan:
         constraint = stated.constraint
         if entry := self._cache.get(constraint):
-            self._tally.add("constraint_cache_hits")
+            self._tally.add("stencil:constraint_cache_hits_total")
             outcome = entry[0]
         else:
             if constraint not in self._compiling:
@@ -48,9 +48,15 @@ class Plans:
             raise InvalidRequest(f"{stated.field}: {outcome}")
         return outcome
 
-    async def check(self, constraint: Constraint, text: str) -> None:
+    async def check(self, stated: Stated, text: str) -> None:
         """Raises `Violation`."""
-        await _in_thread(self._check_threads, lambda: self._pool.check(constraint, text))
+        try:
+            await _in_thread(self._check_threads, lambda: self._pool.check(stated.constraint, text))
+        except InvalidRequest as error:
+            raise type(error)(f"{stated.field}: {error}") from None
+
+    async def wait_until_ready(self) -> None:
+        await self.check(Stated(Constraint("json", "{}"), "start-up"), "{}")
 
     async def _compile(self, constraint: Constraint) -> Plan | str:
         started = time.perf_counter()
@@ -61,8 +67,7 @@ class Plans:
             outcome = str(refusal)
         finally:
             del self._compiling[constraint]
-            self._tally.add("constraint_compiles")
-            self._tally.add("constraint_compile_seconds", time.perf_counter() - started)
+            self._tally.observe("stencil:constraint_compile_seconds", time.perf_counter() - started)
         text = outcome if isinstance(outcome, str) else outcome.grammar + (outcome.guard or "")
         size = ENTRY_BYTES + len(constraint.source) + len(text)
         self._cache[constraint] = (outcome, min(size, CACHE_BYTES // 2))

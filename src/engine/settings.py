@@ -1,51 +1,71 @@
-"""Reads `model.json`: vLLM's engine arguments, and a few of our own under "stencil"."""
+"""Reads a model's folder: vLLM's engine arguments, our own under "stencil", and its adapters."""
 
 import dataclasses
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationError
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.platforms import current_platform
 
+from triton_stencil import compat
 from triton_stencil.constraints.types import JsonStyle
 from triton_stencil.decoding.protocol import KEY, DecodingSettings
 from triton_stencil.decoding.worker import extension_name
 from triton_stencil.errors import InvalidRequest, SetupError
-from triton_stencil.request.fields import Boolean, Fields, Integer, load_json, unknown_key
+from triton_stencil.request.fields import (
+    Boolean,
+    Fields,
+    Integer,
+    Number,
+    load_json,
+    quoted,
+    unknown_key,
+)
 
 SCHEDULER = "triton_stencil.decoding.scheduler.build"
+ARGUMENT_TYPES: dict[str, Any] = {argument.name: argument.type for argument in dataclasses.fields(AsyncEngineArgs)}
+SIMPLE_TYPES = (bool, int, float, bool | None, int | None, float | None)
 
 
 class OwnSettings(Fields):
     jump_forward: Boolean = True
     drafts: Boolean = True
     max_requests: Annotated[Integer, Field(ge=1)] = 4096
+    max_restarts: Annotated[Integer, Field(ge=0)] = 5
+    drain_seconds: Annotated[Number, Field(ge=0)] = 15
+    tool_call_parser: str | None = None
+    chat_template: str | None = None
 
 
 @dataclass(frozen=True)
 class Settings:
     own: OwnSettings
     engine: dict[str, Any]
+    adapters: dict[str, str] = field(default_factory=dict)
+    reports_vllm_metrics: bool = False
 
     @classmethod
-    def read(cls, model_directory: Path) -> "Settings":
-        try:
-            engine = load_json((model_directory / "model.json").read_text(encoding="utf-8"))
-            if not isinstance(engine, dict):
-                raise ValueError('must hold an object, such as {"model": "NAME_OR_FOLDER"}')
-            own = OwnSettings.parse(engine.pop(KEY, None), f"model.json: {KEY}")
-            known = [KEY, *(field.name for field in dataclasses.fields(AsyncEngineArgs))]
-            for key in engine.keys() - known:
-                raise ValueError(unknown_key(key, known))
+    def read(cls, folder: Path, reports_vllm_metrics: bool = False) -> "Settings":
+        with _reading(folder / "model.json") as given:
+            own = OwnSettings.parse(given.pop(KEY, None), f"model.json: {KEY}")
+            engine = {key: _typed(key, value) for key, value in given.items() if value is not None}
             if not engine.get("model"):
                 raise ValueError('needs "model": a Hugging Face name or a folder')
-        except InvalidRequest as error:
-            raise SetupError(str(error)) from None
-        except (OSError, ValueError) as error:
-            raise SetupError(f"model.json: {error}") from None
-        return cls(own, {key: value for key, value in engine.items() if value is not None})
+            if engine.get("skip_tokenizer_init"):
+                raise ValueError("skip_tokenizer_init: text needs the tokenizer; remove it")
+            if own.tool_call_parser and not compat.has_tool_parser(own.tool_call_parser):
+                raise ValueError(f"{KEY}/tool_call_parser: vLLM has none of that name; fix it")
+        adapters = {}
+        if engine.get("enable_lora"):
+            with _reading(folder / "multi_lora.json") as adapters:
+                if not all(isinstance(path, str) for path in adapters.values()):
+                    raise ValueError('must map names to folders: {"NAME": "FOLDER"}')
+        return cls(own, engine, adapters, reports_vllm_metrics and not engine.get("disable_log_stats"))
 
     @property
     def style(self) -> JsonStyle:
@@ -56,12 +76,24 @@ class Settings:
             disable_additional_properties=options.get("disable_additional_properties", False),
         )
 
+    @property
+    def reasoning_parser(self) -> str | None:
+        options = self.engine.get("structured_outputs_config", {})
+        return self.engine.get("reasoning_parser") or options.get("reasoning_parser") or None
+
+    @property
+    def devices(self) -> int:
+        sizes = (self.engine.get(f"{way}_parallel_size", 1) for way in ("tensor", "pipeline"))
+        return math.prod(sizes)
+
     def engine_arguments(self) -> Any:
         given = platform_defaults() | self.engine
         decoding = DecodingSettings(
             self.own.jump_forward, self.own.drafts, given.get("scheduler_cls")
         )
+        # Constraints and thoughts are ours to enforce.
         given.pop("structured_outputs_config", None)
+        given.pop("reasoning_parser", None)
         given["scheduler_cls"] = SCHEDULER
         given["worker_extension_cls"] = extension_name(given.get("worker_extension_cls"))
         given["additional_config"] = {
@@ -74,3 +106,29 @@ class Settings:
 def platform_defaults() -> dict[str, Any]:
     # On a CPU, compiling the model takes minutes and needs a C++ compiler.
     return {"enforce_eager": True} if current_platform.is_cpu() else {}
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[dict[str, Any]]:
+    """The file's object. What is wrong with it, here or in the block, becomes a `SetupError`."""
+    try:
+        content = load_json(path.read_text(encoding="utf-8"))
+        if not isinstance(content, dict):
+            raise ValueError("must hold a JSON object")
+        yield content
+    except InvalidRequest as error:
+        raise SetupError(str(error)) from None
+    except (OSError, ValueError) as error:
+        raise SetupError(f"{path.name}: {error}") from None
+
+
+def _typed(key: str, value: Any) -> Any:
+    """vLLM would take "false" for true, and fail on "8" far from the cause."""
+    if key not in ARGUMENT_TYPES:
+        raise ValueError(unknown_key(key, [KEY, *ARGUMENT_TYPES]))
+    if ARGUMENT_TYPES[key] not in SIMPLE_TYPES:
+        return value
+    try:
+        return TypeAdapter(ARGUMENT_TYPES[key]).validate_python(value)
+    except ValidationError as error:
+        raise ValueError(f"{key}: {error.errors()[0]['msg']}, not {quoted(value)}") from None

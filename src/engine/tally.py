@@ -1,22 +1,34 @@
-"""Counts that are gathered cheaply as requests run, and published from another thread."""
+"""Metrics that are gathered cheaply as requests run, and published from another thread."""
 
 import threading
 from collections import defaultdict
 
 Labels = tuple[tuple[str, str], ...]
+# Past this many unpublished values a histogram drops the rest, rather than grow without bound.
+MAX_OBSERVATIONS = 20_000
 
 
 class Tally:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._counts: defaultdict[tuple[str, Labels], float] = defaultdict(float)
+        self._values: defaultdict[tuple[str, Labels], list[float]] = defaultdict(list)
 
     def add(self, name: str, amount: float = 1, **labels: str) -> None:
         with self._lock:
-            self._counts[name, tuple(labels.items())] += amount
+            values = self._values[name, tuple(labels.items())]
+            values[:] = [sum(values, amount)]
 
-    def take(self) -> dict[tuple[str, Labels], float]:
-        """What was added since the last call."""
+    def set(self, name: str, level: float) -> None:
         with self._lock:
-            counts, self._counts = self._counts, defaultdict(float)
-        return counts
+            self._values[name, ()] = [level]
+
+    def observe(self, name: str, *values: float) -> None:
+        with self._lock:
+            if len(pending := self._values[name, ()]) < MAX_OBSERVATIONS:
+                pending += values
+
+    def take(self) -> dict[tuple[str, Labels], list[float]]:
+        """What is new since the last call."""
+        with self._lock:
+            values, self._values = self._values, defaultdict(list)
+        return values

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import grpc
 import numpy as np
 import tritonclient.grpc.aio as triton
 from tritonclient.utils import InferenceServerException
@@ -20,6 +21,7 @@ ALWAYS_WANTED = ("return_finish_reason", "return_num_input_tokens", "return_num_
 # A LoRA adapter is the model "NAME:ADAPTER".
 ADAPTER_MARK = ":"
 PROBE_SECONDS = 5
+UNREACHABLE = "Triton is not reachable or not ready; retry later"
 MESSAGE_BYTES = 2**31 - 1
 CHANNEL_OPTIONS = [
     ("grpc.max_send_message_length", MESSAGE_BYTES),
@@ -136,6 +138,8 @@ class Backend:
                     return
         except InferenceServerException as error:
             raise _api_error(error) from None
+        except grpc.RpcError:  # tritonclient leaves a stream's own failures as they are.
+            raise ApiError("UNAVAILABLE", UNREACHABLE) from None
         finally:
             responses.cancel()
         raise ApiError("UNAVAILABLE", "Triton ended the stream before the answer was whole")
@@ -171,5 +175,5 @@ def _api_error(error: InferenceServerException) -> ApiError:
     if "unknown model" in message:
         return ApiError("NOT_FOUND", "model: there is no such model; /v1/models lists them")
     if error.status() or "not ready" in message or "exiting" in message:
-        return ApiError("UNAVAILABLE", "Triton is not reachable or not ready; retry later")
+        return ApiError("UNAVAILABLE", UNREACHABLE)
     return ApiError("INTERNAL", message)

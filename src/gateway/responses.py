@@ -84,7 +84,7 @@ def _continues_turn(last: Json, message: Json) -> bool:
 
 def _nested(flat: Json, kind: str) -> Json:
     """This API writes `{"type": kind, ...}` where chat has `{"type": kind, kind: {...}}`."""
-    if flat.get("type") != kind:
+    if flat.get("type") != kind or kind in flat:
         return flat
     return {"type": kind, kind: {key: value for key, value in flat.items() if key != "type"}}
 

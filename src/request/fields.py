@@ -3,7 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     BaseModel,
@@ -53,6 +53,10 @@ def _decoded(value: Any) -> Any:
     return load_json(value) if isinstance(value, str) else value
 
 
+def one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number, not a boolean")
@@ -75,6 +79,8 @@ OR_JSON_TEXT = BeforeValidator(_decoded)
 
 class Fields(BaseModel):
     model_config = ConfigDict(frozen=True)
+    # Keys that clients send and that have no bearing here.
+    ignored: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -86,7 +92,7 @@ class Fields(BaseModel):
             raise ValueError(f"must be a JSON object, not {quoted(value)}")
         known = [field.alias or name for name, field in cls.model_fields.items()]
         given = {key: item for key, item in value.items() if item is not None}
-        for key in given.keys() - known:
+        for key in given.keys() - known - set(cls.ignored):
             raise ValueError(unknown_key(key, known))
         return given
 
@@ -97,7 +103,7 @@ class Fields(BaseModel):
             return cls.model_validate(value)
         except ValidationError as failure:
             error = failure.errors(include_url=False)[0]
-        place = "/".join([name, *(quoted(part).strip("'") for part in error["loc"])])
+        place = "/".join([name, *(quoted(part).strip("'") for part in error["loc"])]).lstrip("/")
         if error["type"] == "value_error":
             raise InvalidRequest(f"{place}: {error['ctx']['error']}")
         problem = error["msg"].removeprefix("Input ").removeprefix("Field ")

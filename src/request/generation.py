@@ -6,6 +6,7 @@ from typing import Any
 
 from triton_stencil.constraints.types import JsonStyle
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.request.embedding import Embedding
 from triton_stencil.request.fields import load_json
 from triton_stencil.request.sampling import SamplingFields
 from triton_stencil.request.spellings import MAX_CONSTRAINT_CHARACTERS, Stated
@@ -19,16 +20,33 @@ OPTIONAL_OUTPUTS = (
     "num_input_tokens",
     "num_output_tokens",
 )
+# Inputs that may also come as sampling parameters.
+CHAT_INPUTS = ("messages", "chat_template_kwargs", "tools", "tool_choice", "parallel_tool_calls")
+FIELD_NAMES = frozenset(
+    {"text_input", "image", "embedding_request", "sampling_parameters", "parameters", "stream"}
+    | SamplingFields.model_fields.keys()
+)
 
 
 @dataclass(frozen=True)
 class GenerationRequest:
+    # Empty when the request has messages or an embedding instead.
     prompt: str
+    images: list[str]
+    embedding: Embedding | None
     sampling: SamplingFields
     stated: Stated | None
+    # For the JSON of tool calls.
+    style: JsonStyle
     stream: bool
     echo: bool
     outputs: frozenset[str]
+
+    @property
+    def constraint_kind(self) -> str:
+        if self.sampling.callable_functions:
+            return "tools"
+        return self.stated.constraint.kind if self.stated else "none"
 
 
 def parse_request(
@@ -39,27 +57,58 @@ def parse_request(
         _parse_sampling(inputs.get("sampling_parameters", ""), "sampling_parameters"),
         _parse_sampling(parameters, "parameters"),
     )
+    if chat := {name: inputs[name] for name in CHAT_INPUTS if name in inputs}:
+        for name, value in chat.items():
+            _limit(str(value), name)
+        sampling = _merge(sampling, SamplingFields.parse(chat, ""))
     stated = sampling.stated_constraint(style)
-    if stated and sampling.ignore_eos:
+    constrained = bool(stated or sampling.callable_functions)
+    stream, embeds = inputs.get("stream", False), "embedding_request" in inputs
+    quiet = stream or constrained or embeds or sampling.messages is not None
+    request = GenerationRequest(
+        prompt=inputs.get("text_input", ""),
+        images=inputs.get("image", []),
+        embedding=Embedding.parse(inputs["embedding_request"]) if embeds else None,
+        sampling=sampling,
+        stated=stated,
+        style=stated.constraint.style if stated else style,
+        stream=stream,
+        echo=not inputs.get("exclude_input_in_output", quiet),
+        outputs=frozenset(name for name in OPTIONAL_OUTPUTS if inputs.get(f"return_{name}")),
+    )
+    if problem := sampling.chat_problem() or _conflict(request, constrained):
+        raise InvalidRequest(problem)
+    return request
+
+
+def _conflict(request: GenerationRequest, constrained: bool) -> str | None:
+    sampling = request.sampling
+    conflicts = {
+        "ignore_eos: nothing may follow a whole value; drop it or the constraint": (
+            constrained and sampling.ignore_eos
+        ),
+        "exclude_input_in_output: cannot be false when streaming; leave it out": (
+            request.stream and request.echo
+        ),
+        "messages: replaces text_input and image; send one or the other": (
+            sampling.messages and (request.prompt or request.images)
+        ),
+        "embedding_request: takes no image and no parameter but lora_name; leave them out": (
+            request.embedding and (request.images or sampling.model_fields_set - {"lora_name"})
+        ),
+    }
+    return next((message for message, applies in conflicts.items() if applies), None)
+
+
+def _limit(text: str, name: str) -> None:
+    if len(text) > MAX_PARAMETER_CHARACTERS:
         raise InvalidRequest(
-            f"ignore_eos: nothing may follow a whole value; drop it or {stated.field}"
+            f"{name}: is over the limit of {MAX_PARAMETER_CHARACTERS:,} characters; make it smaller"
         )
-    stream = inputs.get("stream", False)
-    echo = not inputs.get("exclude_input_in_output", stream or stated is not None)
-    if stream and echo:
-        raise InvalidRequest(
-            "exclude_input_in_output: cannot be false when streaming; leave it out"
-        )
-    outputs = frozenset(name for name in OPTIONAL_OUTPUTS if inputs.get(f"return_{name}"))
-    return GenerationRequest(inputs["text_input"], sampling, stated, stream, echo, outputs)
 
 
 def _parse_sampling(text: str, name: str) -> SamplingFields:
-    if len(text) > MAX_PARAMETER_CHARACTERS:
-        raise InvalidRequest(
-            f"{name}: is over the limit of {MAX_PARAMETER_CHARACTERS:,} characters; "
-            "make the constraint smaller"
-        )
+    _limit(text, name)
     try:
         given = load_json(text.strip() or "{}")
     except ValueError as error:

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
-from triton_stencil.request.fields import OR_JSON_TEXT, Boolean, Integer, Number
+from triton_stencil.request.chat import ChatFields
+from triton_stencil.request.fields import OR_JSON_TEXT, Boolean, Integer, Number, one_or_many
 from triton_stencil.request.spellings import ConstraintFields
 
 MAX_CHOICES = 128
@@ -20,15 +21,11 @@ Phrase = Annotated[
 Phrases = Annotated[list[Phrase], Field(max_length=MAX_PHRASES)]
 
 
-def _one_or_many(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 def _count_or_flag(value: Any) -> Any:
     return {True: 1, False: None}[value] if isinstance(value, bool) else value
 
 
-class SamplingFields(ConstraintFields):
+class SamplingFields(ConstraintFields, ChatFields):
     """Named as in vLLM's `SamplingParams`. What is None keeps vLLM's default."""
 
     n: Annotated[Integer, Field(ge=1, le=MAX_CHOICES)] = 1
@@ -43,7 +40,7 @@ class SamplingFields(ConstraintFields):
     seed: Annotated[Integer, Field(ge=-(2**63), lt=2**63)] | None = None
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
-    stop: Annotated[Phrases, BeforeValidator(_one_or_many)] | None = None
+    stop: Annotated[Phrases, BeforeValidator(one_or_many)] | None = None
     stop_token_ids: Annotated[list[Count], Field(max_length=MAX_TOKEN_IDS), OR_JSON_TEXT] | None = (
         None
     )
@@ -57,7 +54,9 @@ class SamplingFields(ConstraintFields):
     logprobs: Annotated[Count | None, BeforeValidator(_count_or_flag)] = None
     skip_special_tokens: Boolean | None = None
     spaces_between_special_tokens: Boolean | None = None
+    lora_name: str | None = None
 
     def for_vllm(self) -> dict[str, Any]:
-        names = self.model_fields_set - ConstraintFields.model_fields.keys() - {"n"}
+        ours = {*ConstraintFields.model_fields, *ChatFields.model_fields, "n", "lora_name"}
+        names = self.model_fields_set - ours
         return {name: getattr(self, name) for name in names}

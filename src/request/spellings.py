@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -65,6 +65,14 @@ class Stated:
 
 
 class StructuredOutputs(Fields):
+    # vLLM's own dataclasses serialise these. The engine is ours to choose.
+    ignored: ClassVar[tuple[str, ...]] = (
+        "backend",
+        "backend_was_auto",
+        "_backend",
+        "_backend_was_auto",
+        "disable_fallback",
+    )
     schema_: Document | None = Field(None, alias="json")
     json_object: Annotated[Boolean, AfterValidator(_must_be_true)] | None = None
     regex: str | None = None
@@ -74,16 +82,6 @@ class StructuredOutputs(Fields):
     whitespace_pattern: str | None = None
     disable_any_whitespace: Boolean = False
     disable_additional_properties: Boolean = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_engine_choice(cls, value: Any) -> Any:
-        # vLLM's own dataclasses serialise these. The engine is ours to choose.
-        dropped = ("backend", "backend_was_auto", "disable_fallback")
-        value = load_json(value) if isinstance(value, str) else value
-        if isinstance(value, dict):
-            return {k: v for k, v in value.items() if k.removeprefix("_") not in dropped}
-        return value
 
     def constraints(self, prefix: str) -> Iterator[Stated]:
         sources: dict[str, tuple[Kind, str | None]] = {

@@ -147,6 +147,7 @@ class Engine:
     def submit(self, prompt, sampling):
         from triton_stencil.constraints.compile import plan_constraint
         from triton_stencil.constraints.types import JsonStyle
+        from triton_stencil.engine.job import Job
         from triton_stencil.engine.params import sampling_params
         from triton_stencil.request.generation import parse_request
 
@@ -159,7 +160,7 @@ class Engine:
         plan = stated and plan_constraint(stated.constraint, self.scheduler.vocabulary)
         for choice in range(request.sampling.n):
             self.sent += 1
-            params = sampling_params(request, plan, choice, 0, deltas=False)
+            params = sampling_params(Job(request, prompt, plan), choice, 0)
             self.llm.add_request(str(self.sent), prompt, params)
             yield str(self.sent)
 

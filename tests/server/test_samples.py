@@ -48,3 +48,16 @@ def test_request_to_paste(server, source):
     command = re.search(r"(?ms)^curl .*?}'$", text)[0]
     events = output_of("sh", "-c", command.replace("127.0.0.1:8000", server.address("http")))
     assert list(json.loads(streamed_text(events))) == ["city", "coastal"]
+
+
+def test_tool_call(server):
+    answer = json.loads(output_of(SAMPLES / "tool_call.sh", server.address("http")))
+    (call,) = json.loads(answer["tool_calls"])
+    assert json.loads(call["function"]["arguments"]) in ({"on": True}, {"on": False})
+
+
+def test_openai_client(server):
+    printed = output_of(sys.executable, SAMPLES / "openai_client.py", server.address("gateway"))
+    weather = r"city='\w+' warm=\w+"
+    expected = f"chat: {weather}\nresponses: {weather}\ntool call: {weather}\n"
+    assert re.fullmatch(expected + r"grammar: It is \w+\.\ncompletion: \d\d\n", printed)

@@ -1,3 +1,8 @@
+import json
+
+import jsonschema
+
+
 def record(**properties):
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
@@ -18,3 +23,25 @@ TICKET = record(
 TICKET_PROMPT = chat("Triage as JSON: I was charged twice.")
 PERSON = record(full_name=string(30), home_town=string(30), employer=string(30))
 PERSON_PROMPT = chat("As JSON: Rosalind Achterberg of Middelburg works at Zeeland Tidal Energy.")
+
+
+def tool(name, parameters=None):
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
+WEATHER = record(city={"enum": ["Oslo", "Lima"]}, days={"$ref": "#/$defs/days"})
+WEATHER["$defs"] = {"days": {"type": "integer", "minimum": 1, "maximum": 7}}
+TOOLS = [tool("get_weather", WEATHER), tool("get_time")]
+SCHEMAS = {"get_weather": WEATHER, "get_time": record()}
+
+
+def named(name):
+    return {"type": "function", "function": {"name": name}}
+
+
+def assert_valid_calls(calls):
+    assert calls
+    assert len({call["id"] for call in calls}) == len(calls)
+    for call in calls:
+        function = call["function"]
+        jsonschema.validate(json.loads(function["arguments"]), SCHEMAS[function["name"]])

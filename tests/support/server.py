@@ -8,9 +8,10 @@ import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import openai
 import tritonclient.grpc as triton
 
 from triton_stencil.cli import processes
@@ -129,6 +130,30 @@ class Server:
                 responses.append(outputs)
             return responses
 
+    def openai(self, **options):
+        url = f"http://{self.address('gateway')}/v1"
+        return openai.OpenAI(**{"base_url": url, "api_key": "none", "max_retries": 0, **options})
+
+    def chat(self, text, **sampling):
+        """One unstreamed answer, with its calls decoded."""
+        messages = json.dumps([{"role": "user", "content": text}])
+        answer = self.generate(None, sampling, messages=messages, return_finish_reason=True)
+        return answer | {"tool_calls": json.loads(answer.get("tool_calls", "[]"))}
+
+    @contextmanager
+    def loaded(self, name):
+        """Under explicit model control: this server, speaking to that model for a while."""
+        self.post(f"repository/models/{name}/load")
+        try:
+            yield replace(self, model=name)
+        finally:
+            self.post(f"repository/models/{name}/unload")
+            wait_for(lambda: self.state_of(name) == "UNAVAILABLE")
+
+    def state_of(self, name):
+        index = json.loads(self.post("repository/index"))
+        return next(entry.get("state") for entry in index if entry["name"] == name)
+
     def metric(self, name, **labels):
         page = processes.fetch(f"http://{self.address('metrics')}/metrics").decode()
         rows = re.findall(rf"^{name}{{(.*)}} (\S+)$", page, re.MULTILINE)
@@ -149,7 +174,7 @@ class Server:
 
 @contextmanager
 def serving(folder, *flags, command=(sys.executable, "-m", "triton_stencil"), **options):
-    ports = dict(zip(("http", "grpc", "metrics"), processes.free_ports(3), strict=True))
+    ports = dict(zip(("http", "grpc", "metrics", "gateway"), processes.free_ports(4), strict=True))
     flags += tuple(f"--{name}-port={port}" for name, port in ports.items())
     log = folder / "server.log"
     with (

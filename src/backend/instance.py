@@ -1,0 +1,40 @@
+"""What Triton says about the model instance that it is starting."""
+
+import json
+import os
+from dataclasses import dataclass
+
+import triton_python_backend_utils as pb_utils
+
+
+@dataclass(frozen=True)
+class Instance:
+    model: str
+    version: str
+    decoupled: bool
+    reports_vllm_metrics: bool
+    # Under KIND_GPU, the device that Triton chose.
+    gpu: int | None
+
+    @classmethod
+    def read(cls, arguments: dict[str, str]) -> "Instance":
+        config = json.loads(arguments["model_config"])
+        metrics = config.get("parameters", {}).get("REPORT_CUSTOM_METRICS", {})
+        on_gpu = arguments["model_instance_kind"] == "GPU"
+        return cls(
+            arguments["model_name"],
+            arguments["model_version"],
+            pb_utils.using_decoupled_model_transaction_policy(config),
+            metrics.get("string_value", "").lower() == "true",
+            int(arguments["model_instance_device_id"]) if on_gpu else None,
+        )
+
+    def prepare_environment(self) -> None:
+        """To be called before vLLM is imported."""
+        if self.gpu is not None:
+            # Triton counts among the devices that it can see.
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            device = visible.split(",")[self.gpu] if visible else str(self.gpu)
+            os.environ["CUDA_VISIBLE_DEVICES"] = device
+        # This process has threads by the time that it starts, or restarts, an engine.
+        os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")

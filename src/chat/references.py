@@ -1,0 +1,35 @@
+"""Shows the types behind a schema's `$ref`s to vLLM's tool parsers, which do not follow them."""
+
+from typing import Any
+
+# Recursion makes the expansion endless, and a parser looks at only the first levels.
+MAX_NODES = 2000
+MAX_DEPTH = 8
+
+
+def without_references(schema: dict[str, Any]) -> Any:
+    budget = iter(range(MAX_NODES))
+
+    def expand(node: Any, depth: int) -> Any:
+        if not isinstance(node, dict) or depth > MAX_DEPTH or next(budget, None) is None:
+            return node
+        if isinstance(reference := node.get("$ref"), str):
+            siblings = {key: value for key, value in node.items() if key != "$ref"}
+            return expand(_target(schema, reference) | siblings, depth + 1)
+        node = dict(node)
+        if isinstance(properties := node.get("properties"), dict):
+            node["properties"] = {key: expand(one, depth + 1) for key, one in properties.items()}
+        if "items" in node:
+            node["items"] = expand(node["items"], depth + 1)
+        for key in ("anyOf", "oneOf", "allOf"):
+            if isinstance(node.get(key), list):
+                node[key] = [expand(one, depth + 1) for one in node[key]]
+        return node
+
+    return expand(schema, 0)
+
+
+def _target(node: Any, reference: str) -> dict[str, Any]:
+    for step in reference.split("/")[1:]:
+        node = node.get(step) if isinstance(node, dict) else None
+    return node if isinstance(node, dict) else {}

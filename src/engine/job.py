@@ -1,0 +1,97 @@
+"""A typed request, to all that its choices need in order to run."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from triton_stencil import compat
+from triton_stencil.chat import conversation
+from triton_stencil.chat.family import Family
+from triton_stencil.chat.tools import Calling, plan_calls
+from triton_stencil.constraints.thinking import Thinking
+from triton_stencil.constraints.types import Plan
+from triton_stencil.engine.plans import Plans
+from triton_stencil.engine.settings import Settings
+from triton_stencil.errors import InvalidRequest
+from triton_stencil.request.generation import GenerationRequest
+from triton_stencil.request.images import decode_images
+
+
+@dataclass(frozen=True)
+class Job:
+    request: GenerationRequest
+    prompt: Any
+    plan: Plan | None
+    thinking: Thinking | None = None
+    calling: Calling | None = None
+    adapter: Any = None
+
+    @property
+    def streams(self) -> bool:
+        """Whether text leaves before the final check has seen it."""
+        if self.calling and not (self.plan and compat.can_stream_tool_calls()):
+            return False
+        return self.request.stream and not (self.plan and self.plan.withhold)
+
+
+@dataclass(frozen=True)
+class JobMaker:
+    settings: Settings
+    family: Family
+    plans: Plans
+
+    async def make(self, llm: Any, request: GenerationRequest, adapter: Any) -> Job:
+        sampling = request.sampling
+        chat = calling = None
+        if sampling.messages or sampling.tools:
+            self.family.require_chat()
+            chat, calling = await asyncio.to_thread(self._read_chat, request)
+        plan = await self._plan(request, calling)
+        field = "messages" if sampling.messages else "text_input"
+        try:
+            if sampling.messages:
+                prompt = await compat.render_chat(llm, chat, self.settings.own.chat_template)
+            else:
+                prompt = await compat.tokenize(llm, await _raw_prompt(request))
+        except compat.prompt_errors() as error:
+            raise InvalidRequest(f"{field}: {error}") from None
+        tokens = prompt["prompt_token_ids"]
+        if not tokens:
+            raise InvalidRequest(f"{field}: is empty; give the model some text to continue")
+        thinking = None
+        if sampling.messages or plan:
+            may_begin = bool(sampling.messages) and not conversation.thinking_is_off(sampling)
+            thinking = self.family.thinking(tokens, may_begin)
+        return Job(request, prompt, plan, thinking, calling, adapter)
+
+    def _read_chat(self, request: GenerationRequest) -> tuple[Any, Calling | None]:
+        sampling = request.sampling
+        conversation.check_images(sampling)
+        calling = None
+        if sampling.callable_functions:
+            calling = plan_calls(sampling, request.stated, self.family, request.style)
+        return conversation.vllm_request(sampling), calling
+
+    async def _plan(self, request: GenerationRequest, calling: Calling | None) -> Plan | None:
+        if calling is None:
+            return await self.plans.plan(request.stated) if request.stated else None
+        if calling.stated is None:
+            await self._plan_parts(request, calling)
+            return None
+        try:
+            return await self.plans.plan(calling.stated)
+        except InvalidRequest:
+            await self._plan_parts(request, calling)  # For a message that names the one at fault.
+            raise
+
+    async def _plan_parts(self, request: GenerationRequest, calling: Calling) -> None:
+        for part in filter(None, [request.stated, *calling.schemas.values()]):
+            await self.plans.plan(part)
+
+
+async def _raw_prompt(request: GenerationRequest) -> dict[str, Any]:
+    prompt: dict[str, Any] = {"prompt": request.prompt}
+    if request.images:
+        images = await asyncio.to_thread(decode_images, request.images, "image")
+        prompt["multi_modal_data"] = {"image": images}
+    return prompt

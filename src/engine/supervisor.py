@@ -1,0 +1,115 @@
+"""Keeps an `AsyncLLM` alive: starts it, notices its death, and starts another."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+from vllm.v1.engine.async_llm import AsyncLLM
+
+from triton_stencil import compat
+from triton_stencil.decoding.protocol import READ_COUNTERS
+from triton_stencil.decoding.worker import ATTACH
+from triton_stencil.engine.settings import Settings
+from triton_stencil.engine.stats import stat_loggers
+from triton_stencil.engine.tally import Tally
+from triton_stencil.errors import SetupError, Unavailable
+
+WATCH_SECONDS = 0.2
+# An engine that lasts this long has the count of restarts begin again.
+STABLE_SECONDS = 600
+LONGEST_BACK_OFF = 60
+STOPPED = "the engine stopped and is restarting; retry later"
+GAVE_UP = "the engine has failed too often to be restarted; the model must be loaded again"
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, tally: Tally, log: Callable[[str], None]) -> None:
+        self._settings = settings
+        self._tally = tally
+        self._log = log
+        self._llm: Any = None
+        self._why_down = STOPPED
+        self._counted: dict[str, int] = {}
+        self._stopping = asyncio.Event()
+        self.on_death: Callable[[Unavailable], None] = lambda error: None
+
+    @property
+    def llm(self) -> Any:
+        """Raises `Unavailable`. Safe to read from any thread."""
+        llm = self._llm
+        if llm is None or llm.errored:
+            raise Unavailable(self._why_down)
+        return llm
+
+    async def start(self) -> None:
+        try:
+            await self._launch()
+        except (ValueError, TypeError, OSError) as error:
+            raise SetupError(f"model.json: vLLM refused these settings: {error}") from None
+        self._tally.add("stencil:engine_restarts_total", 0)
+        self._watching = asyncio.create_task(self._keep_alive())
+
+    async def stop(self) -> None:
+        self._stopping.set()
+        await self._watching
+        await self._discard()
+
+    async def collect_counters(self) -> None:
+        """Add what the engine process has counted to the tally."""
+        totals, levels = await self.llm.engine_core.call_utility_async(READ_COUNTERS)
+        for name, total in totals.items():
+            self._tally.add(f"stencil:{name}_total", total - self._counted.get(name, 0))
+        self._counted = totals
+        for name, level in levels.items():
+            self._tally.set(f"stencil:{name}", level)
+
+    async def _launch(self) -> None:
+        loggers = stat_loggers(self._tally) if self._settings.reports_vllm_metrics else None
+        llm = await asyncio.to_thread(
+            lambda: AsyncLLM.from_engine_args(self._settings.engine_arguments(), stat_loggers=loggers)
+        )
+        try:
+            compat.skip_constraint_validation(llm)
+            await llm.collective_rpc(ATTACH)
+        except BaseException:
+            await asyncio.to_thread(llm.shutdown)
+            raise
+        self._llm, self._counted = llm, {}
+
+    async def _discard(self) -> None:
+        llm, self._llm = self._llm, None
+        if llm is not None:
+            await asyncio.to_thread(llm.shutdown)
+
+    async def _keep_alive(self) -> None:
+        restarts, since = 0, time.monotonic()
+        while await self._pause(WATCH_SECONDS):
+            if self._llm is not None and not self._llm.errored:
+                if time.monotonic() - since > STABLE_SECONDS:
+                    restarts = 0
+                continue
+            if restarts >= self._settings.own.max_restarts:
+                self._why_down = GAVE_UP
+            self._log(self._why_down)
+            self.on_death(Unavailable(self._why_down))
+            await self._discard()
+            if self._why_down == GAVE_UP or not await self._pause(
+                min(2**restarts, LONGEST_BACK_OFF)
+            ):
+                return
+            restarts += 1
+            self._tally.add("stencil:engine_restarts_total")
+            try:
+                await self._launch()
+            except Exception as error:
+                self._log(f"the engine did not start: {error}")
+            since = time.monotonic()
+
+    async def _pause(self, seconds: float) -> bool:
+        """Return False as soon as it is time to stop."""
+        try:
+            await asyncio.wait_for(self._stopping.wait(), seconds)
+        except TimeoutError:
+            return True
+        return False

@@ -1,0 +1,163 @@
+"""Messages and tools, in OpenAI's shapes."""
+
+import json
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+
+from triton_stencil.request.fields import OR_JSON_TEXT, Boolean, Fields, load_json, quoted
+from triton_stencil.request.spellings import Document
+
+MAX_MESSAGES = 10_000
+MAX_TOOLS = 512
+NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
+# These would replace the template, or change what vLLM expects back from it.
+RESERVED_TEMPLATE_KEYS = ("chat_template", "tokenize", "tools", "conversation", "messages")
+
+
+def _inline_image(url: str) -> str:
+    if not url.startswith("data:image/") or ";base64," not in url[:100]:
+        raise ValueError("must be a base64 data: URL; the server fetches nothing")
+    return url
+
+
+class ImageUrl(Fields):
+    ignored: ClassVar[tuple[str, ...]] = ("detail",)
+    url: Annotated[str, AfterValidator(_inline_image)]
+
+
+class Part(Fields):
+    type: Literal["text", "image_url"]
+    text: str | None = None
+    image_url: ImageUrl | None = None
+
+    @model_validator(mode="after")
+    def _holds_its_type(self) -> "Part":
+        if self.model_fields_set != {"type", self.type}:
+            raise ValueError(f"a part of type '{self.type}' needs '{self.type}' and nothing else")
+        return self
+
+
+def _as_arguments(value: Any) -> str:
+    arguments = load_json(value.strip() or "{}") if isinstance(value, str) else value
+    if not isinstance(arguments, dict):
+        raise ValueError(f"must be a JSON object, or JSON text of one, not {quoted(value)}")
+    return value if isinstance(value, str) and value.strip() else json.dumps(arguments)
+
+
+class CalledFunction(Fields):
+    ignored: ClassVar[tuple[str, ...]] = ("parsed_arguments",)
+    name: str
+    arguments: Annotated[str, BeforeValidator(_as_arguments)] = "{}"
+
+
+class Call(Fields):
+    ignored: ClassVar[tuple[str, ...]] = ("index",)
+    id: str
+    type: Literal["function"] = "function"
+    function: CalledFunction
+
+
+def _as_parts(content: Any) -> Any:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+class Message(Fields):
+    # OpenAI's clients send an answer back with these still on it.
+    ignored: ClassVar[tuple[str, ...]] = ("annotations", "parsed", "refusal")
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Annotated[list[Part], BeforeValidator(_as_parts)] | None = None
+    name: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[Call] | None = None
+    tool_call_id: str | None = None
+
+    @model_validator(mode="after")
+    def _has_content(self) -> "Message":
+        if self.content is None and self.role != "assistant":
+            raise ValueError(f"a {self.role} message needs 'content'")
+        return self
+
+
+class Function(Fields):
+    name: Annotated[str, StringConstraints(pattern=r"^[a-zA-Z0-9_.:-]{1,128}$")]
+    description: str | None = None
+    parameters: Document | None = None
+    # The schema is enforced either way.
+    strict: Boolean | None = None
+
+    @property
+    def arguments_schema(self) -> dict[str, Any]:
+        schema = json.loads(self.parameters or "{}")
+        return {"type": "object", **schema} if schema else NO_PARAMETERS
+
+    @model_validator(mode="after")
+    def _takes_an_object(self) -> "Function":
+        if self.parameters in ("true", "false") or self.arguments_schema["type"] != "object":
+            raise ValueError('parameters must be a schema with "type": "object"')
+        return self
+
+
+class Tool(Fields):
+    type: Literal["function"]
+    function: Function
+
+
+class FunctionName(Fields):
+    name: str
+
+
+class ToolChoice(Fields):
+    type: Literal["none", "auto", "required", "function"]
+    function: FunctionName | None = None
+
+
+def _as_choice(value: Any) -> Any:
+    return {"type": value} if isinstance(value, str) and "{" not in value else value
+
+
+def _template_options(options: dict[str, Any]) -> dict[str, Any]:
+    for key in options.keys() & RESERVED_TEMPLATE_KEYS:
+        raise ValueError(f"'{key}' cannot be set by a request; leave it out")
+    return options
+
+
+class ChatFields(Fields):
+    messages: (
+        Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES), OR_JSON_TEXT] | None
+    ) = None
+    chat_template_kwargs: (
+        Annotated[dict[str, Any], AfterValidator(_template_options), OR_JSON_TEXT] | None
+    ) = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high"] | None = None
+    tools: Annotated[list[Tool], Field(max_length=MAX_TOOLS), OR_JSON_TEXT] | None = None
+    tool_choice: Annotated[ToolChoice, BeforeValidator(_as_choice)] = ToolChoice(type="auto")
+    parallel_tool_calls: Boolean = True
+
+    @property
+    def must_call(self) -> bool:
+        return self.tool_choice.type in ("required", "function")
+
+    @property
+    def callable_functions(self) -> dict[int, Function]:
+        """Those that `tool_choice` allows, by their place in `tools`."""
+        named = self.tool_choice.function
+        return {
+            place: tool.function
+            for place, tool in enumerate(self.tools or ())
+            if self.tool_choice.type != "none" and (not named or named.name == tool.function.name)
+        }
+
+    def chat_problem(self) -> str | None:
+        """What is wrong with these fields taken together."""
+        names = [tool.function.name for tool in self.tools or ()]
+        if len(set(names)) < len(names):
+            return "tools: two have the same name; rename one"
+        if (self.tool_choice.type == "function") != (self.tool_choice.function is not None):
+            return 'tool_choice: name a tool as {"type": "function", "function": {"name": ...}}'
+        if self.must_call and not self.callable_functions:
+            return "tool_choice: asks for a call, but no tool in tools fits it"
+        if self.messages is None and (self.chat_template_kwargs or self.reasoning_effort):
+            return "chat_template_kwargs and reasoning_effort need messages, not text_input"
+        return None

@@ -1,0 +1,29 @@
+"""One Triton under explicit model control, into which each module loads what it needs."""
+
+import pytest
+
+from support.server import serving
+from triton_stencil.cli.triton import write_model
+
+
+@pytest.fixture(scope="package")
+def repository(tmp_path_factory):
+    return tmp_path_factory.mktemp("models")
+
+
+@pytest.fixture(scope="package")
+def triton(tmp_path_factory, repository):
+    flags = ["--model-repository", repository, "--model-control-mode=explicit", "--api-key=sesame"]
+    with serving(tmp_path_factory.mktemp("server"), *flags) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def deploy(triton, repository):
+    def loaded(name, settings, config="", files=None):
+        write_model(repository, settings, name, config)
+        for file, text in (files or {}).items():
+            (repository / name / "1" / file).write_text(text)
+        return triton.loaded(name)
+
+    return loaded

@@ -1,0 +1,87 @@
+import json
+
+import jsonschema
+import pytest
+
+from support.models import END_THINK, THINK, tiny_llama
+from support.schemas import TICKET, TOOLS, assert_valid_calls, named
+
+LETTER_A = 81
+# Dummy weights write what they are pushed to: a marker, "a" once, the other marker.
+THOUGHTFUL = {
+    "logit_bias": {THINK: 100, LETTER_A: 99, END_THINK: 98},
+    "frequency_penalty": 2,
+    "presence_penalty": 2,
+    "temperature": 0,
+    "max_tokens": 200,
+}
+
+
+@pytest.fixture(scope="module")
+def server(deploy, tmp_path_factory):
+    settings = tiny_llama(tmp_path_factory.mktemp("thinker") / "model", thinks=True)
+    with deploy("thinker", settings | {"reasoning_parser": "qwen3"}) as running:
+        yield running
+
+
+def test_thoughts_are_free_and_the_answer_is_not(server):
+    steps = server.settled("stencil:model_steps_total")
+    answer = server.chat("Hi", guided_json=TICKET, **THOUGHTFUL)
+    assert answer["reasoning"] == "a"
+    jsonschema.validate(json.loads(answer["text_output"]), TICKET)
+    assert server.settled("stencil:model_steps_total") - steps < 14
+
+
+def test_thoughts_that_the_template_opens(server):
+    sampling = THOUGHTFUL | {"logit_bias": {LETTER_A: 99, END_THINK: 98}}
+    answer = server.chat("Hi", guided_choice=["b"], chat_template_kwargs={"open": 1}, **sampling)
+    assert (answer["reasoning"], answer["text_output"]) == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    "switch", [{"chat_template_kwargs": {"enable_thinking": False}}, {"reasoning_effort": "none"}]
+)
+def test_with_thinking_off_the_constraint_holds_from_the_first_token(server, switch):
+    answer = server.chat("Hi", guided_choice=["b"], **switch, **THOUGHTFUL)
+    assert (answer["reasoning"], answer["text_output"]) == ("", "b")
+
+
+def test_thoughts_before_a_call_stream_through_the_gateway(server):
+    chunks = server.openai(api_key="sesame").chat.completions.create(
+        model="thinker",
+        messages=[{"role": "user", "content": "Hi"}],
+        tools=TOOLS,
+        tool_choice=named("get_weather"),
+        stream=True,
+        extra_body=THOUGHTFUL,
+    )
+    deltas = [chunk.choices[0].delta for chunk in chunks]
+    assert "".join(getattr(delta, "reasoning", "") for delta in deltas) == "a"
+    assert not any(delta.content for delta in deltas)
+    first, *rest = [call.model_dump() for delta in deltas for call in delta.tool_calls or ()]
+    first["function"]["arguments"] += "".join(call["function"]["arguments"] for call in rest)
+    assert_valid_calls([first])
+
+
+def test_unconstrained_thoughts(server):
+    answer = server.chat("Hi", **THOUGHTFUL | {"max_tokens": 2})
+    assert (answer["reasoning"], answer["text_output"]) == ("a", "")
+
+
+def test_calls_from_bls_to_a_decoupled_model(server, repository):
+    (repository / "relay" / "1").mkdir(parents=True)
+    (repository / "relay" / "config.pbtxt").write_text(
+        'backend: "python"\n'
+        'input [{ name: "text_input" data_type: TYPE_STRING dims: [1] }]\n'
+        'output [{ name: "text_output" data_type: TYPE_STRING dims: [-1] }]\n'
+    )
+    (repository / "relay" / "1" / "model.py").write_text(
+        "import triton_python_backend_utils as pb\n"
+        "class TritonPythonModel:\n"
+        "    def execute(self, requests):\n"
+        "        call = pb.InferenceRequest(model_name='thinker', inputs=requests[0].inputs(),\n"
+        "                                   requested_output_names=['text_output'])\n"
+        "        return [pb.InferenceResponse(list(call.exec(decoupled=True))[0].output_tensors())]\n"
+    )
+    with server.loaded("relay") as relay:
+        assert relay.generate("Hello there")["text_output"].startswith("Hello there")

@@ -1,0 +1,116 @@
+"""Each test has a server of its own to break."""
+
+import json
+import os
+import signal
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+
+import jsonschema
+import psutil
+import pytest
+
+from support.models import tiny_llama
+from support.schemas import TICKET
+from support.server import Refused, serving, wait_for
+from triton_stencil.cli.triton import write_model
+
+ENDLESS = {"max_tokens": 4000, "ignore_eos": True, "n": 16}
+
+
+@contextmanager
+def tiny_server(folder, settings, **options):
+    models = write_model(folder / "models", tiny_llama(folder / "model") | settings)
+    with serving(folder, "--model-repository", models, **options) as server:
+        yield server
+
+
+def descendants(server):
+    return psutil.Process(server.process.pid).children(recursive=True)
+
+
+def kill(server, name):
+    (process,) = [p for p in descendants(server) if p.name().startswith(name)]
+    process.kill()
+
+
+def alive(processes):
+    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
+def health(server):
+    try:
+        return urllib.request.urlopen(f"http://{server.address('gateway')}/health").status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+def start_endless(server, stream):
+    stream.send("Hi", ENDLESS)
+    wait_for(lambda: server.metric("stencil:requests_running"))
+
+
+def test_a_killed_engine_restarts_within_a_bound(tmp_path):
+    with tiny_server(tmp_path, {"stencil": {"max_restarts": 1}}) as server:
+        assert health(server) == 200
+        with server.stream() as stream:
+            start_endless(server, stream)
+            kill(server, "VLLM::EngineCor")
+            with pytest.raises(Refused, match=r"^UNAVAILABLE: "):
+                stream.receive()
+        assert health(server) == 503
+        with pytest.raises(Refused, match=r"^UNAVAILABLE: .*restarting"):
+            server.text("Hi")
+        wait_for(lambda: health(server) == 200)
+        assert server.text("Hi", guided_choice=["ok"]) == "ok"
+        assert server.settled("stencil:engine_restarts_total") == 1
+
+        kill(server, "VLLM::Worker")
+        wait_for(lambda: "too often" in server.log.read_text())
+        with pytest.raises(Refused, match=r"^UNAVAILABLE: .*too often"):
+            server.text("Hi")
+        everything = descendants(server)
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(60) == 0
+        assert not alive(everything)
+
+
+def test_a_killed_stub_leaves_no_orphan_and_fails_the_command(tmp_path):
+    with tiny_server(tmp_path, {}) as server:
+        everything = descendants(server)
+        engine = [process for process in everything if process.name().startswith("VLLM::")]
+        server.process.send_signal(signal.SIGSTOP)  # So that the engine has to end by itself.
+        try:
+            kill(server, "triton_python_b")
+            wait_for(lambda: not alive(engine), 20)
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        assert server.process.wait(60) == 1
+        assert engine
+        assert not alive(everything)
+
+
+def test_sigterm_under_load_drains_then_exits_clean(tmp_path):
+    with tiny_server(tmp_path, {"stencil": {"drain_seconds": 6}}) as server:
+        everything = descendants(server)
+        with server.stream() as endless, server.stream() as brief:
+            start_endless(server, endless)
+            brief.send("Hi", {"max_tokens": 60, "ignore_eos": True}, stream=True)
+            brief.receive()
+            server.process.terminate()
+            while not brief.receive()[1]:
+                pass
+            with pytest.raises(Refused, match=r"^UNAVAILABLE: .*shutting down"):
+                endless.receive()
+        assert server.process.wait(60) == 0
+        assert not alive(everything)
+        assert "successfully unloaded" in server.log.read_text()
+
+
+@pytest.mark.long
+def test_tensor_parallelism_of_two(tmp_path):
+    environment = os.environ | {"VLLM_CPU_OMP_THREADS_BIND": "0|1"}
+    with tiny_server(tmp_path, {"tensor_parallel_size": 2}, env=environment) as server:
+        jsonschema.validate(json.loads(server.text("Hi", guided_json=TICKET, seed=1)), TICKET)
+        assert server.settled("stencil:tokens_jumped_total") > 10

@@ -1,0 +1,92 @@
+import json
+
+import jsonschema
+import pytest
+from transformers import AutoTokenizer
+
+from support.schemas import TICKET, TOOLS, assert_valid_calls, named, record, tool
+from support.server import MODEL, Refused
+
+CONVERSATION = [
+    {"role": "system", "content": "Be brief."},
+    {"role": "user", "content": [{"type": "text", "text": "Name a colour."}]},
+]
+# A model that knows no tools will copy a call from its prompt.
+COPY_A_CALL = (
+    'Line: <tool_call>\n{"name": "get_weather", "arguments": {"city": "Paris", "days": 30}}\n'
+    "</tool_call>\n"
+) * 3 + "Line:"
+
+
+def test_messages_become_the_prompt_of_the_chat_template(server):
+    plain = [CONVERSATION[0], {"role": "user", "content": "Name a colour."}]
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    prompt = tokenizer.apply_chat_template(plain, tokenize=False, add_generation_prompt=True)
+    sampling = {"temperature": 0, "max_tokens": 12}
+    answer = server.generate(
+        None, sampling, messages=json.dumps(CONVERSATION), return_num_input_tokens=True
+    )
+    assert answer["text_output"] == server.text(prompt, **sampling)
+    assert answer["num_input_tokens"] == len(tokenizer.encode(prompt, add_special_tokens=False))
+
+
+@pytest.mark.parametrize("choice", ["required", named("get_weather"), named("get_time")], ids=str)
+def test_forced_calls(server, choice):
+    answer = server.chat("Weather?", tools=TOOLS, tool_choice=choice, parallel_tool_calls=False)
+    assert (answer["text_output"], answer["finish_reason"]) == ("", "tool_calls")
+    assert_valid_calls(answer["tool_calls"])
+    (call,) = answer["tool_calls"]
+    assert choice in ("required", named(call["function"]["name"]))
+
+
+def test_calls_jump_forward(server):
+    steps = server.settled("stencil:model_steps_total")
+    server.chat("Weather?", tools=TOOLS, tool_choice=named("get_weather"))
+    assert server.settled("stencil:model_steps_total") - steps <= 5
+
+
+def test_calls_in_auto_are_held_to_their_schema_and_stream(server):
+    sampling = {"temperature": 0, "max_tokens": 80, "tools": TOOLS, "parallel_tool_calls": False}
+    (whole,) = server.responses(COPY_A_CALL, sampling)
+    calls = json.loads(whole["tool_calls"][0])
+    assert_valid_calls(calls)
+    chunks = server.responses(COPY_A_CALL, sampling, stream=True)
+    deltas = [delta for chunk in chunks for delta in json.loads(chunk["tool_calls"][0])]
+    assert len(deltas) > 1
+    assert deltas[0]["function"]["name"] == calls[0]["function"]["name"]
+    arguments = "".join(delta["function"]["arguments"] for delta in deltas)
+    assert arguments == calls[0]["function"]["arguments"]
+    assert "tool_call" not in "".join(chunk["text_output"][0] for chunk in chunks)
+
+
+@pytest.mark.parametrize("choice", ["auto", "none"])
+def test_an_answer_without_calls_is_text(server, choice):
+    answer = server.chat("Say hello.", tools=TOOLS, tool_choice=choice, temperature=0, max_tokens=9)
+    assert answer["text_output"].startswith("Hello")
+    assert answer["tool_calls"] == []
+
+
+@pytest.mark.parametrize("wants_call", [True, False])
+def test_tools_together_with_a_response_format(server, wants_call):
+    less_than = AutoTokenizer.from_pretrained(MODEL).convert_tokens_to_ids("<")
+    bias = {less_than: 100 if wants_call else -100}
+    sampling = {"tools": TOOLS, "parallel_tool_calls": False, "logit_bias": bias}
+    answer = server.chat("Weather?", guided_json=TICKET, **sampling)
+    if wants_call:
+        assert_valid_calls(answer["tool_calls"])
+    else:
+        jsonschema.validate(json.loads(answer["text_output"]), TICKET)
+
+
+@pytest.mark.parametrize(
+    ("sampling", "message"),
+    [
+        ({"tools": [TOOLS[0], tool("b", record(a={"type": "int"}))]}, "tools/1/function/parameters"),
+        ({"tools": TOOLS, "tool_choice": named("get_date")}, "tool_choice"),
+        ({"tools": TOOLS, "tool_choice": "required", "stop": "name"}, "stop: 'name'"),
+        ({"chat_template_kwargs": {"chat_template": "x"}}, ".*'chat_template' cannot be set"),
+    ],
+)
+def test_refusals(server, sampling, message):
+    with pytest.raises(Refused, match=f"^INVALID_ARG: {message}"):
+        server.chat("Hi", **sampling)

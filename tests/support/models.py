@@ -1,0 +1,96 @@
+"""Small models, made on the spot, for what SmolLM2 alone cannot show."""
+
+import json
+import shutil
+from importlib.resources import files
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+from support.server import MODEL
+
+TINY = {
+    "hidden_size": 256,
+    "intermediate_size": 256,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 4,
+    "max_position_embeddings": 4096,
+    "tie_word_embeddings": True,
+    "torch_dtype": "float32",
+}
+THINK, END_THINK = 3, 4
+THINKING_TEMPLATE = (
+    "{% for tool in tools or [] %}{{ tool | tojson }}\n{% endfor %}"
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant\n{% if enable_thinking is false %}<think>\n\n</think>\n\n"
+    "{% elif open %}<think>\n{% endif %}"
+)
+
+
+def smol_files():
+    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors"]))
+
+
+def tiny_llama(folder, thinks=False, extra_token="<file_sep>"):
+    """Dummy weights under SmolLM2's tokenizer; `thinks` renames two of its tokens to markers."""
+    folder.mkdir()
+    source = smol_files()
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        text = (source / name).read_text().replace("<file_sep>", extra_token)
+        if thinks:
+            text = text.replace("<repo_name>", "<think>").replace("<reponame>", "</think>")
+        content = json.loads(text)
+        if thinks and "chat_template" in content:
+            content["chat_template"] = THINKING_TEMPLATE
+        (folder / name).write_text(json.dumps(content))
+    config = json.loads((source / "config.json").read_text()) | TINY
+    config.pop("head_dim", None)
+    (folder / "config.json").write_text(json.dumps(config))
+    return {"model": str(folder), "load_format": "dummy"}
+
+
+def tiny_mistral(folder, version):
+    """Dummy weights under a Tekken tokenizer of that version, or under SentencePiece for None."""
+    from mistral_common.tokens.tokenizers.tekken import Tekkenizer
+
+    folder.mkdir()
+    data = files("mistral_common") / "data"
+    if version is None:
+        shutil.copy(data / "mistral_instruct_tokenizer_240323.model.v3", folder / "tokenizer.model.v3")
+    else:
+        tekken = json.loads((data / "tekken_240718.json").read_text())
+        if version != "v3":
+            names = [token["token_str"] for token in Tekkenizer.DEPRECATED_SPECIAL_TOKENS]
+            names += ["[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]"]
+            tekken["config"]["version"] = version
+            tekken["special_tokens"] = [
+                {"rank": rank, "token_str": name, "is_control": True}
+                for rank, name in enumerate(names)
+            ]
+        (folder / "tekken.json").write_text(json.dumps(tekken))
+    config = {"architectures": ["MistralForCausalLM"], "model_type": "mistral", **TINY}
+    config |= {"vocab_size": 131072 if version else 32768, "sliding_window": None}
+    (folder / "config.json").write_text(json.dumps(config))
+    return {"model": str(folder), "load_format": "dummy", "tokenizer_mode": "mistral"}
+
+
+def lora_adapter(folder):
+    """Random, and strong enough to change SmolLM2-135M's greedy text."""
+    import torch
+    from safetensors.torch import save_file
+
+    folder.mkdir()
+    generator = torch.Generator().manual_seed(0)
+    config = json.loads((smol_files() / "config.json").read_text())
+    size, rank = config["hidden_size"], 8
+    weights = {
+        f"base_model.model.model.layers.{layer}.self_attn.o_proj.lora_{half}.weight": 0.1
+        * torch.randn(shape, generator=generator)
+        for layer in range(config["num_hidden_layers"])
+        for half, shape in (("A", (rank, size)), ("B", (size, rank)))
+    }
+    save_file(weights, folder / "adapter_model.safetensors")
+    settings = {"peft_type": "LORA", "r": rank, "lora_alpha": 32, "target_modules": ["o_proj"]}
+    (folder / "adapter_config.json").write_text(json.dumps(settings))
+    return str(folder)
