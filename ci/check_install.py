@@ -10,10 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
-
-from support.server import MODEL, serving  # noqa: E402
+from live import MODEL, ROOT, serving
 
 DEVICE = os.environ.get("STENCIL_DEVICE", "cpu")
 OVERRIDES = ROOT / "requirements" / f"{DEVICE}-overrides.txt"

@@ -98,7 +98,9 @@ def vocabulary_of(tokenizer: Any, model_config: Any) -> Vocabulary:
             return Vocabulary(llguidance.hf.from_tokenizer(tokenizer, size))
         tokens = xgrammar.TokenizerInfo.from_huggingface(tokenizer).decoded_vocab
     elif not tokenizer.is_tekken:
-        tokens = xgrammar.TokenizerInfo(tokenizer.vocab, xgrammar.VocabType.BYTE_FALLBACK).decoded_vocab
+        tokens = xgrammar.TokenizerInfo(
+            tokenizer.vocab, xgrammar.VocabType.BYTE_FALLBACK
+        ).decoded_vocab
     elif hasattr(type(tokenizer), "llg_tokenizer"):
         vocabulary = Vocabulary(tokenizer.llg_tokenizer)
         for token in tokenizer.all_special_ids:  # There "[ARGS]" is renamed "<ARGS>".

@@ -22,7 +22,7 @@ class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
         instance = Instance.read(arguments)
         instance.prepare_environment()
-        # Imported late: vLLM reads the environment then, and `auto_complete_config` needs none of it.
+        # Imported late: vLLM reads the environment then, and auto-completion needs none of it.
         from triton_stencil.backend.service import Service
         from triton_stencil.engine.settings import Settings
 

@@ -60,7 +60,9 @@ class Metrics:
         self._metrics: dict[tuple[str, Labels], Any] = {}
         try:
             self._families = {
-                name: pb_utils.MetricFamily(name, text, getattr(pb_utils.MetricFamily, self._kind(name)))
+                name: pb_utils.MetricFamily(
+                    name, text, getattr(pb_utils.MetricFamily, self._kind(name))
+                )
                 for name, text in (OURS | VLLMS if vllms else OURS).items()
             }
         except pb_utils.TritonModelException:  # Triton runs with --allow-metrics=false.

@@ -107,7 +107,9 @@ class Service:
         self._count(reply.request.constraint_kind, reply.error)
 
     def _count(self, kind: str, error: StencilError | None) -> None:
-        self._tally.add("stencil:requests_total", constraint=kind, outcome=error.code if error else "OK")
+        self._tally.add(
+            "stencil:requests_total", constraint=kind, outcome=error.code if error else "OK"
+        )
         if isinstance(error, InvalidRequest):
             # The innermost known field of the place that the message starts with.
             place = re.split("[/ ]", str(error).partition(":")[0])

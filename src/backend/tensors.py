@@ -63,7 +63,10 @@ def read_inputs(request: Any) -> dict[str, Any]:
         if name not in INPUTS:
             raise InvalidRequest(f"{name}: this backend has no such input; leave it out")
         try:
-            values = [v.decode() if isinstance(v, bytes) else v for v in tensor.as_numpy().ravel().tolist()]
+            values = [
+                v.decode() if isinstance(v, bytes) else v
+                for v in tensor.as_numpy().ravel().tolist()
+            ]
         except UnicodeDecodeError as error:
             raise InvalidRequest(f"{name}: byte {error.start} is not UTF-8; re-encode it") from None
         if len(values) != 1 and name != "image":
@@ -84,7 +87,9 @@ def build_outputs(request: GenerationRequest, choices: Sequence[Delta]) -> list[
 
 
 def as_tensor(name: str, values: list[Any]) -> Any:
-    return pb_utils.Tensor(name, np.array(values, pb_utils.triton_string_to_numpy(OUTPUTS[name][0])))
+    return pb_utils.Tensor(
+        name, np.array(values, pb_utils.triton_string_to_numpy(OUTPUTS[name][0]))
+    )
 
 
 def _column(name: str, request: GenerationRequest, choices: Sequence[Delta]) -> list[Any]:

@@ -48,13 +48,17 @@ def generate(session: aiohttp.ClientSession, url: str, stream: bool) -> Client:
     return ask
 
 
-def completions(session: aiohttp.ClientSession, url: str, stream: bool) -> Client:
+def openai(session: aiohttp.ClientSession, url: str, stream: bool, chat: bool = False) -> Client:
+    endpoint = f"{url}/v1/{'chat/' if chat else ''}completions"
+
     async def ask(prompt: str, parameters: dict[str, Any]) -> Pieces:
-        body = {"model": MODEL_NAME, "prompt": prompt, "stream": stream, **parameters}
+        body = {"model": MODEL_NAME, "stream": stream, **parameters}
+        body |= {"messages": [{"role": "user", "content": prompt}]} if chat else {"prompt": prompt}
         if stream:
             body["stream_options"] = {"include_usage": True}
-        async for event in _events(session, f"{url}/v1/completions", body):
-            text = "".join(choice["text"] for choice in event["choices"])
+        async for event in _events(session, endpoint, body):
+            texts = (c["delta"].get("content") if chat else c["text"] for c in event["choices"])
+            text = "".join(filter(None, texts))
             yield text, (event.get("usage") or {}).get("completion_tokens", 0)
 
     return ask

@@ -17,7 +17,10 @@ COUNTERPARTS = {
     "grpc": "completions_stream",
     "generate_stream": "completions_stream",
     "generate": "completions",
+    "gateway": "chat",
 }
+# These take a message, and apply the chat template themselves.
+CHAT_INTERFACES = ("gateway", "chat")
 WARM_UP = [
     {"json": {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"]}},
     {"grammar": 'root ::= "yes" | "no"'},
@@ -48,6 +51,7 @@ class Result:
     tokens_per_request: float
     steps_per_request: float
     cpu_per_token: float
+    front_cpu_per_token: float
     # The time to prefill the prompts and their answers in one pass.
     floor: float | None
     answer: str
@@ -87,6 +91,7 @@ class Timer:
 
     async def measure(self, case: Case) -> Result:
         client, workload = self._server.clients[case.interface], case.workload
+        render = str if case.interface in CHAT_INTERFACES else self._render
         # A wave of many is an average already.
         waves = 1 if case.first_seen else max(1, self._repeats // max(1, case.at_once // 8))
         answers: list[Answer] = []
@@ -94,11 +99,14 @@ class Timer:
         cpu = self._server.cpu_seconds()
         for wave in range(waves):
             numbers = range(wave * case.at_once, (wave + 1) * case.at_once)
-            prompts = [self._render(f"Request {n + 1}. {workload.prompt}") for n in numbers]
+            prompts = [render(f"Request {n + 1}. {workload.prompt}") for n in numbers]
             started = time.perf_counter()
             answers += await self._wave(client, prompts, workload.parameters())
             spans.append(time.perf_counter() - started)
-        cpu = self._server.cpu_seconds() - cpu
+        tokens = sum(answer.tokens for answer in answers)
+        used = [
+            (now - then) / tokens for now, then in zip(self._server.cpu_seconds(), cpu, strict=True)
+        ]
         steps, self._steps = self._steps, await self._server.steps()
         return Result(
             self._server.name,
@@ -112,7 +120,8 @@ class Timer:
             requests_per_second=case.at_once / median(spans),
             tokens_per_request=fmean(answer.tokens for answer in answers),
             steps_per_request=(self._steps - steps) / len(answers),
-            cpu_per_token=cpu / sum(answer.tokens for answer in answers),
+            cpu_per_token=used[0],
+            front_cpu_per_token=used[1],
             floor=await self._floor(case, answers[: case.at_once]),
             answer=answers[0].text,
         )
@@ -120,8 +129,9 @@ class Timer:
     async def _floor(self, case: Case, answers: list[Answer]) -> float | None:
         key = (case.workload.id, case.at_once)
         if self._server.name == PRODUCT and key not in self._floors:
-            prompts = [answer.prompt + answer.text for answer in answers]
-            client = self._server.clients[case.interface]
+            render = self._render if case.interface in CHAT_INTERFACES else str
+            prompts = [render(answer.prompt) + answer.text for answer in answers]
+            client = self._server.clients["grpc"]
             filled = await self._wave(client, prompts, {"max_tokens": 1, "temperature": 0})
             self._floors[key] = max(answer.latency for answer in filled)
             self._steps = await self._server.steps()

@@ -17,6 +17,7 @@ import tritonclient.grpc.aio as triton_grpc
 
 from triton_stencil.bench import clients
 from triton_stencil.cli import processes, triton
+from triton_stencil.cli.gateway import KEY_VARIABLE
 from triton_stencil.errors import SetupError
 
 PRODUCT = "stencil"
@@ -55,15 +56,22 @@ class Server:
         page = processes.fetch(self.metrics_url).decode()
         return sum(map(float, re.findall(rf"^{name}{{.*}} (\S+)$", page, re.MULTILINE)))
 
-    def cpu_seconds(self) -> float:
-        return self._total(lambda process: sum(process.cpu_times()[:2]))
+    def cpu_seconds(self) -> tuple[float, float]:
+        """In all, and outside vLLM's engine processes, which spin while they wait."""
+
+        def used(process: psutil.Process) -> float:
+            return float(sum(process.cpu_times()[:2]))
+
+        in_front = self._total(lambda p: 0 if p.name().startswith("VLLM::") else used(p))
+        return self._total(used), in_front
 
     def memory_bytes(self) -> float:
         return self._total(lambda process: process.memory_full_info().pss)
 
     def _total(self, measure: Any) -> float:
         total = 0.0
-        for process in processes.session_members(self.process.pid):
+        root = psutil.Process(self.process.pid)
+        for process in [root, *root.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
                 total += measure(process)
         return total
@@ -71,18 +79,18 @@ class Server:
 
 @asynccontextmanager
 async def started(name: str, engine: dict[str, Any], scratch: Path) -> AsyncIterator[Server]:
-    http, grpc, metrics = processes.free_ports(3)
-    url = f"http://127.0.0.1:{http}"
+    ports = dict(zip(("http", "grpc", "metrics", "gateway"), processes.free_ports(4), strict=True))
+    urls = {service: f"http://127.0.0.1:{port}" for service, port in ports.items()}
+    url, grpc = urls["http"], ports["grpc"]
+    environment = triton.engine_environment()
+    environment.pop(KEY_VARIABLE, None)
     if name == PRODUCT:
-        command = triton.triton_command(scratch)
-        command.append(f"--model-repository={triton.write_model(scratch / 'models', engine)}")
-        command += triton.listening_flags(
-            "127.0.0.1", {"http": http, "grpc": grpc, "metrics": metrics}
-        )
-        environment, ready = triton.triton_environment(), f"{url}/v2/health/ready"
+        command = [sys.executable, "-m", "triton_stencil", "serve", "--model-repository"]
+        command.append(str(triton.write_model(scratch / "models", engine)))
+        command += [f"--{service}-port={port}" for service, port in ports.items()]
+        ready = f"{url}/v2/health/ready"
     else:
-        command = _peer_command(engine | PEERS[name], http)
-        environment, ready = triton.engine_environment(), f"{url}/health"
+        command, ready = _peer_command(engine | PEERS[name], ports["http"]), f"{url}/health"
     log = scratch / f"{name}.log"
     with (
         log.open("wb") as output,
@@ -103,13 +111,15 @@ async def started(name: str, engine: dict[str, Any], scratch: Path) -> AsyncIter
                     "grpc": clients.grpc_stream(channel),
                     "generate": clients.generate(session, url, stream=False),
                     "generate_stream": clients.generate(session, url, stream=True),
+                    "gateway": clients.openai(session, urls["gateway"], stream=True, chat=True),
                 }
-                metrics_url = f"http://127.0.0.1:{metrics}/metrics"
+                metrics_url = f"{urls['metrics']}/metrics"
                 yield Server(name, process, metrics_url, ways, f"127.0.0.1:{grpc}")
             else:
                 ways = {
-                    "completions": clients.completions(session, url, stream=False),
-                    "completions_stream": clients.completions(session, url, stream=True),
+                    "completions": clients.openai(session, url, stream=False),
+                    "completions_stream": clients.openai(session, url, stream=True),
+                    "chat": clients.openai(session, url, stream=True, chat=True),
                 }
                 if name == "vllm-guidance":
                     ways = {way: _with_same_separators(client) for way, client in ways.items()}

@@ -80,7 +80,9 @@ def _prepend(environment: dict[str, str], name: str, path: Path) -> None:
     environment[name] = os.pathsep.join(filter(None, [str(path), environment.get(name)]))
 
 
-def write_model(repository: Path, settings: dict[str, Any], name: str = MODEL_NAME, config: str = "") -> Path:
+def write_model(
+    repository: Path, settings: dict[str, Any], name: str = MODEL_NAME, config: str = ""
+) -> Path:
     """Add a model to a repository, and return the repository."""
     (repository / name / "1").mkdir(parents=True)
     (repository / name / "config.pbtxt").write_text(MODEL_CONFIG + config)

@@ -21,7 +21,9 @@ class Answer:
         self._content: list[str] = []
         self._thoughts = self._calls = None
         if thinking := job.thinking:
-            start, end = (family.vocabulary.tokens[t].decode() for t in (thinking.start, thinking.end))
+            start, end = (
+                family.vocabulary.tokens[t].decode() for t in (thinking.start, thinking.end)
+            )
             self._thoughts = ThoughtSplitter(start, end, thinking.begun)
         if job.calling:
             self._calls = CallReader(job.calling, family.tokenizer, job.streams)

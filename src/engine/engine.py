@@ -57,7 +57,11 @@ class Engine:
         plans = Plans(vocabulary.table(), self._tally)
         own = settings.own
         family = Family.of(
-            tokenizer, vocabulary, own.chat_template, own.tool_call_parser, settings.reasoning_parser
+            tokenizer,
+            vocabulary,
+            own.chat_template,
+            own.tool_call_parser,
+            settings.reasoning_parser,
         )
         compat.load_chat_support()
         await plans.wait_until_ready()

@@ -28,7 +28,9 @@ from triton_stencil.request.fields import (
 )
 
 SCHEDULER = "triton_stencil.decoding.scheduler.build"
-ARGUMENT_TYPES: dict[str, Any] = {argument.name: argument.type for argument in dataclasses.fields(AsyncEngineArgs)}
+ARGUMENT_TYPES: dict[str, Any] = {
+    argument.name: argument.type for argument in dataclasses.fields(AsyncEngineArgs)
+}
 SIMPLE_TYPES = (bool, int, float, bool | None, int | None, float | None)
 
 
@@ -65,7 +67,9 @@ class Settings:
             with _reading(folder / "multi_lora.json") as adapters:
                 if not all(isinstance(path, str) for path in adapters.values()):
                     raise ValueError('must map names to folders: {"NAME": "FOLDER"}')
-        return cls(own, engine, adapters, reports_vllm_metrics and not engine.get("disable_log_stats"))
+        return cls(
+            own, engine, adapters, reports_vllm_metrics and not engine.get("disable_log_stats")
+        )
 
     @property
     def style(self) -> JsonStyle:

@@ -67,7 +67,9 @@ class Supervisor:
     async def _launch(self) -> None:
         loggers = stat_loggers(self._tally) if self._settings.reports_vllm_metrics else None
         llm = await asyncio.to_thread(
-            lambda: AsyncLLM.from_engine_args(self._settings.engine_arguments(), stat_loggers=loggers)
+            lambda: AsyncLLM.from_engine_args(
+                self._settings.engine_arguments(), stat_loggers=loggers
+            )
         )
         try:
             compat.skip_constraint_validation(llm)

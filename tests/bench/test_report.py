@@ -7,7 +7,7 @@ from triton_stencil.errors import SetupError
 
 
 def result(server, workload, interface, latency):
-    figures = (latency, latency / 2, 1 / latency, 20, 10 * latency, 0.01, 0.1, "")
+    figures = (latency, latency / 2, 1 / latency, 20, 10 * latency, 0.01, 0.01, 0.1, "")
     return Result(server, workload, "structured", interface, 1, False, *figures)
 
 

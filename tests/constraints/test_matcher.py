@@ -14,7 +14,9 @@ BYTES = Vocabulary.of_bytes()
 CONSTRAINTS = [
     Constraint("regex", "ab(c|d)+é?"),
     Constraint("gbnf", 'root ::= "ab" ("c" | "d")+ "é"?'),
-    Constraint("json", '{"items": {"pattern": "^[ab]{1,3}$"}, "uniqueItems": true, "type": "array"}'),
+    Constraint(
+        "json", '{"items": {"pattern": "^[ab]{1,3}$"}, "uniqueItems": true, "type": "array"}'
+    ),
 ]
 RULES = [
     TokenRules(),
@@ -61,11 +63,15 @@ def test_mask_consume_and_rollback_agree(constraint, rules, thinking):
         if options:
             masks.append(options)
             markers = [token for token in b"<>\n" if token in options]
-            assert matcher.consume(rng.choice(markers if markers and rng.random() < 0.4 else options))
+            assert matcher.consume(
+                rng.choice(markers if markers and rng.random() < 0.4 else options)
+            )
         assert len(matcher.tokens) == len(masks)
 
 
-@pytest.mark.parametrize("constraint", [Constraint("regex", "abc"), Constraint("gbnf", 'root ::= "abc"')])
+@pytest.mark.parametrize(
+    "constraint", [Constraint("regex", "abc"), Constraint("gbnf", 'root ::= "abc"')]
+)
 def test_forced_tokens_run_to_the_end_or_the_limit(constraint):
     assert start(constraint).consume_forced(9) == [*b"abc", BYTES.eos]
     assert start(constraint).consume_forced(2) == [*b"ab"]

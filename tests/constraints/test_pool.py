@@ -68,7 +68,9 @@ def test_large_and_deep_schemas_are_served_up_to_their_limits(pool):
     with pytest.raises(InvalidRequest, match="deep"):
         pool.plan(nested(256))
     field = {"type": "string", "description": "words " * 80}
-    kinds = {f"kind{k}": {"properties": {f"f{k}_{n}": field for n in range(40)}} for k in range(100)}
+    kinds = {
+        f"kind{k}": {"properties": {f"f{k}_{n}": field for n in range(40)}} for k in range(100)
+    }
     large = json.dumps({"type": "object", "properties": kinds})
     assert len(large) > 2_000_000
     assert pool.plan(Constraint("json", large))

@@ -14,7 +14,8 @@ NOT_DECOUPLED = "model_transaction_policy { decoupled: false }\n"
 STRINGS = "data_type: TYPE_STRING dims: [{}]"
 CALLER = f"""
 max_batch_size: 0
-input [{{ name: "text_input" {STRINGS.format(1)} }}, {{ name: "sampling_parameters" {STRINGS.format(1)} }}]
+input [{{ name: "text_input" {STRINGS.format(1)} }},
+       {{ name: "sampling_parameters" {STRINGS.format(1)} }}]
 output [{{ name: "text_output" {STRINGS.format(-1)} }}]
 """
 ENSEMBLE = """platform: "ensemble"
@@ -68,7 +69,9 @@ def test_unary_calls(server):
     inputs = {"text_input": "Hi", "sampling_parameters": '{"guided_choice": ["ok"]}'}
     with grpc.InferenceServerClient(server.address("grpc")) as client:
         assert client.infer("unary", list(tensors(inputs))).as_numpy("text_output")[0] == b"ok"
-    listed = [{"name": k, "shape": [1], "datatype": "BYTES", "data": [v]} for k, v in inputs.items()]
+    listed = [
+        {"name": k, "shape": [1], "datatype": "BYTES", "data": [v]} for k, v in inputs.items()
+    ]
     (output,) = json.loads(server.post("models/unary/infer", {"inputs": listed}))["outputs"]
     assert output["data"] == ["ok"]
     with pytest.raises(Refused, match="not decoupled"):

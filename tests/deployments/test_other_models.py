@@ -30,7 +30,10 @@ def test_images_under_a_constraint(deploy):
         sampling = {"temperature": 0, "guided_json": schema}
         (answer,) = server.responses(prompt, sampling, image=[picture("red")])
         assert json.loads(answer["text_output"][0]) == {"the_colour_of_the_image": "red"}
-        image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{picture('blue')}"}}
+        image = {
+            "type": "image_url",
+            "image_url": {"url": f"data:image/png;base64,{picture('blue')}"},
+        }
         messages = [{"role": "user", "content": [image, {"type": "text", "text": question}]}]
         chat = server.openai(api_key="sesame").chat.completions
         answer = chat.create(model="vision", messages=messages, extra_body=sampling)

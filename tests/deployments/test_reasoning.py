@@ -81,7 +81,8 @@ def test_calls_from_bls_to_a_decoupled_model(server, repository):
         "    def execute(self, requests):\n"
         "        call = pb.InferenceRequest(model_name='thinker', inputs=requests[0].inputs(),\n"
         "                                   requested_output_names=['text_output'])\n"
-        "        return [pb.InferenceResponse(list(call.exec(decoupled=True))[0].output_tensors())]\n"
+        "        first, *_ = call.exec(decoupled=True)\n"
+        "        return [pb.InferenceResponse(first.output_tensors())]\n"
     )
     with server.loaded("relay") as relay:
         assert relay.generate("Hello there")["text_output"].startswith("Hello there")

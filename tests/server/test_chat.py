@@ -81,7 +81,10 @@ def test_tools_together_with_a_response_format(server, wants_call):
 @pytest.mark.parametrize(
     ("sampling", "message"),
     [
-        ({"tools": [TOOLS[0], tool("b", record(a={"type": "int"}))]}, "tools/1/function/parameters"),
+        (
+            {"tools": [TOOLS[0], tool("b", record(a={"type": "int"}))]},
+            "tools/1/function/parameters",
+        ),
         ({"tools": TOOLS, "tool_choice": named("get_date")}, "tool_choice"),
         ({"tools": TOOLS, "tool_choice": "required", "stop": "name"}, "stop: 'name'"),
         ({"chat_template_kwargs": {"chat_template": "x"}}, ".*'chat_template' cannot be set"),

@@ -51,7 +51,9 @@ def test_chat_parse_with_several_choices(client):
 
 def test_chat_stream(client):
     request = {"model": MODEL, "messages": ASK, "response_format": Forecast, "n": 2, "seed": 3}
-    with client.chat.completions.stream(**request, stream_options={"include_usage": True}) as stream:
+    with client.chat.completions.stream(
+        **request, stream_options={"include_usage": True}
+    ) as stream:
         assert sum(event.type == "content.delta" for event in stream) > 2
         streamed = stream.get_final_completion()
     whole = client.chat.completions.parse(**request)
@@ -210,7 +212,9 @@ def test_hanging_up_cancels(server, stream):
         head = f"POST /v1/completions HTTP/1.1\r\nHost: a\r\nContent-Length: {len(data)}\r\n\r\n"
         connection.sendall((head + data).encode())
         wait_for(lambda: server.metric("stencil:requests_running"))
-    wait_for(lambda: cancelled() == before + 1 and not server.metric("stencil:requests_running"), 20)
+    wait_for(
+        lambda: cancelled() == before + 1 and not server.metric("stencil:requests_running"), 20
+    )
 
 
 def test_nvidias_metrics_and_ours(server):

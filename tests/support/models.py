@@ -57,7 +57,9 @@ def tiny_mistral(folder, version):
     folder.mkdir()
     data = files("mistral_common") / "data"
     if version is None:
-        shutil.copy(data / "mistral_instruct_tokenizer_240323.model.v3", folder / "tokenizer.model.v3")
+        shutil.copy(
+            data / "mistral_instruct_tokenizer_240323.model.v3", folder / "tokenizer.model.v3"
+        )
     else:
         tekken = json.loads((data / "tekken_240718.json").read_text())
         if version != "v3":

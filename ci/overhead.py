@@ -1,0 +1,50 @@
+"""CPU time per token and memory, beside vLLM's server, on a model so small that little else counts.
+
+Run as: ./run python ci/overhead.py
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from live import models
+
+LENGTHS = (20, 200)
+MOST_EXTRA_MB = 500
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        model = models.tiny_llama(folder / "model")["model"]
+        workloads = [
+            {"id": f"{kind}-{n}", "prompt": "Go.", "max_tokens": n, **more}
+            for n in LENGTHS
+            for kind, more in (
+                ("plain", {"ignore_eos": True}),
+                ("string", {"structured_outputs": {"json": {"type": "string", "minLength": 9999}}}),
+            )
+        ]
+        (folder / "workloads").write_text("\n".join(map(json.dumps, workloads)))
+        flags = "--at-once 128 --interfaces grpc --peers vllm-guidance --repeats 1"
+        command = ["stencil", "bench", folder / "workloads", "--model", model, *flags.split()]
+        command += ["--engine", '{"load_format": "dummy"}', "--json", folder / "figures"]
+        subprocess.run(command, check=True)
+        figures = json.loads((folder / "figures").read_text())
+    results = [result for result in figures["results"] if not result["first_seen"]]
+    cost = {(r["server"], r["workload"]): r["cpu_per_token"] for r in results}
+    for r in results:
+        total, front = (r[name] * 1e6 for name in ("cpu_per_token", "front_cpu_per_token"))
+        print(
+            f"{r['server']} {r['workload']}: {total:.0f} us a token, {front:.0f} outside the engine"
+        )
+    extra = figures["memory_mb"]["stencil"] - figures["memory_mb"]["vllm-guidance"]
+    print(f"Memory beyond vLLM's server: {extra} MB")
+    dearer = any(cost["stencil", w["id"]] > cost["vllm-guidance", w["id"]] for w in workloads)
+    return int(dearer or extra > MOST_EXTRA_MB)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
