@@ -14,5 +14,5 @@ for package in distributions():
         print(f"{name}==={package.version}")
 PYTHON
 
-python3 -m pip install --no-cache-dir --constraint "$held" "$(cd "$(dirname "$0")/.." && pwd)"
+python3 -m pip install --no-cache-dir --constraint "$held" "$(cd "$(dirname "$0")/.." && pwd)[gateway]"
 python3 -m triton_stencil install "$1"

@@ -101,7 +101,7 @@ def vocabulary_of(tokenizer: Any, model_config: Any) -> Vocabulary:
         tokens = xgrammar.TokenizerInfo(
             tokenizer.vocab, xgrammar.VocabType.BYTE_FALLBACK
         ).decoded_vocab
-    elif hasattr(type(tokenizer), "llg_tokenizer"):
+    elif hasattr(type(tokenizer), "llg_tokenizer") and len(tokenizer) == size:
         vocabulary = Vocabulary(tokenizer.llg_tokenizer)
         for token in tokenizer.all_special_ids:  # There "[ARGS]" is renamed "<ARGS>".
             vocabulary.tokens[token] = tokenizer.tokenizer.id_to_piece(token).encode()
@@ -310,11 +310,20 @@ def is_stale(request: Any) -> bool:
     return bool(getattr(request, "num_stale_output_tokens", 0))
 
 
+def can_drop_steps_in_flight(request: Any) -> bool:
+    return not request.num_output_placeholders or hasattr(request, "drop_stale_output")
+
+
 def drop_steps_in_flight(request: Any) -> None:
     if request.num_output_placeholders:
         request.drop_stale_output = True
         request.num_stale_output_tokens = request.num_in_flight_tokens
         request.num_output_placeholders = request.num_output_placeholder_steps = 0
+
+
+def can_pause_requests(scheduler: Any) -> bool:
+    """Whether the scheduler heeds a request's `next_decode_eligible_step`."""
+    return hasattr(scheduler, "current_step")
 
 
 def with_more_masks(masks: Any, request_ids: list[str], rows: list[Any]) -> Any:

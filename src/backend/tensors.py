@@ -76,8 +76,7 @@ def read_inputs(request: Any) -> dict[str, Any]:
 
 
 def build_outputs(request: GenerationRequest, choices: Sequence[Delta]) -> list[Any]:
-    echo = request.prompt if request.echo else ""
-    columns = {"text_output": [(echo + choice.text).encode() for choice in choices]}
+    columns = {"text_output": [choice.text.encode() for choice in choices]}
     columns |= {name: _column(name, request, choices) for name in request.outputs}
     if request.sampling.tools:
         columns["tool_calls"] = [json.dumps(choice.tool_calls).encode() for choice in choices]

@@ -9,7 +9,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from triton_stencil.cli.install import install
+from triton_stencil.cli.install import install, is_installed
 from triton_stencil.errors import SetupError
 
 MODEL_NAME = "vllm_model"
@@ -26,24 +26,22 @@ def wheel_path(relative: str) -> Path | None:
 
 
 def triton_command(scratch: Path) -> list[str]:
-    """Lay out a backend directory under `scratch`, and return the start of a command."""
+    """The start of a command that runs Triton. It may keep files under `scratch`."""
+    root = wheel_path("pytriton/tritonserver")
+    if root is None:
+        if not is_installed(IMAGE_ROOT / "backends"):
+            raise SetupError(
+                "there is no Triton with this backend; install this package with its cpu or gpu "
+                f"extra, or run: stencil install {IMAGE_ROOT / 'backends'}"
+            )
+        return [str(IMAGE_ROOT / "bin" / "tritonserver")]
+    stub = root / "python_backend_stubs" / sysconfig.get_python_version()
+    if not stub.is_dir():
+        raise SetupError(f"Triton's wheel does not support Python {stub.name}; use 3.11 or 3.12")
     backends = scratch / "backends"
     install(backends)
-    if root := wheel_path("pytriton/tritonserver"):
-        stub = root / "python_backend_stubs" / sysconfig.get_python_version()
-        if not stub.is_dir():
-            raise SetupError(
-                f"Triton's wheel does not support Python {stub.name}; use 3.11 to 3.13"
-            )
-        (backends / "python").mkdir()
-        for file in [*(root / "backends" / "python").iterdir(), *stub.iterdir()]:
-            shutil.copy(file, backends / "python")  # Triton refuses a link to a library.
-    elif (root := IMAGE_ROOT).is_dir():
-        for backend in (root / "backends").iterdir():
-            if backend.name != "vllm":
-                (backends / backend.name).symlink_to(backend)
-    else:
-        raise SetupError("Triton is not installed; install this package with its cpu or gpu extra")
+    for folder in (root / "backends" / "python", stub):  # Copies: Triton refuses links.
+        shutil.copytree(folder, backends / "python", dirs_exist_ok=True)
     return [str(root / "bin" / "tritonserver"), f"--backend-directory={backends}"]
 
 

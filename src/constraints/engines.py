@@ -1,5 +1,6 @@
 """One small interface over llguidance and xgrammar."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -14,6 +15,8 @@ from triton_stencil.errors import InvalidRequest
 LIMITS = LLParserLimits(
     initial_lexer_fuel=20_000_000, max_grammar_size=5_000_000, verbose_errors=False
 )
+# xgrammar has no such limits, and an ambiguous grammar gets slower as its text grows.
+MASK_SECONDS = 0.2
 
 
 class Parser(Protocol):
@@ -75,15 +78,21 @@ class XgrammarParser:
     def __init__(self, matcher: Any, vocabulary: Vocabulary) -> None:
         self._matcher = matcher
         self._vocabulary = vocabulary
+        self._failure = ""
 
     def consume(self, token: int) -> bool:
-        return bool(self._matcher.accept_token(token))
+        return not self._failure and bool(self._matcher.accept_token(token))
 
     def rollback(self, count: int) -> None:
         self._matcher.rollback(count)
 
     def fill_mask(self, row: Any) -> None:
-        self._matcher.fill_next_token_bitmask(row)
+        import torch  # Loaded already, by xgrammar.
+
+        started = time.thread_time()
+        self._matcher.fill_next_token_bitmask(torch.from_numpy(row))
+        if time.thread_time() - started > MASK_SECONDS:
+            self._failure = f"finding the next tokens took over {MASK_SECONDS} s"
 
     def forced_tokens(self, recent: Sequence[int]) -> list[int]:
         text = self.forced_bytes()
@@ -103,7 +112,7 @@ class XgrammarParser:
             return error.object
 
     def is_whole(self) -> bool:
-        if not self._matcher.accept_token(self._vocabulary.eos):
+        if not self.consume(self._vocabulary.eos):
             return False
         self._matcher.rollback(1)
         return True
@@ -117,7 +126,7 @@ class XgrammarParser:
         return np.flatnonzero(bits.view(bool))
 
     def failure(self) -> str:
-        return ""
+        return self._failure
 
 
 def empty_mask(vocabulary: Vocabulary) -> Any:

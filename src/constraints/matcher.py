@@ -46,9 +46,9 @@ class Matcher:
         self._guards = [] if guard is None else [Guard.start(guard)]
         self._allowed_mask = None
         if rules.allowed_tokens is not None:
-            self._allowed_mask = empty_mask(vocabulary)
-            for token in rules.allowed_tokens:
-                allow(self._allowed_mask, token)
+            bits = np.zeros(len(empty_mask(vocabulary)) * 32, dtype=bool)
+            bits[list(rules.allowed_tokens)] = True
+            self._allowed_mask = np.packbits(bits, bitorder="little").view(np.int32)
 
     def consume(self, token: int) -> bool:
         """Advance by `token`, or stay and return False."""

@@ -17,7 +17,6 @@ import numpy as np
 from vllm.v1.request import RequestStatus
 
 from triton_stencil import compat
-from triton_stencil.constraints.engines import empty_mask
 from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.decoding.grammars import grammar_of
 from triton_stencil.decoding.guesses import Guesser
@@ -63,7 +62,8 @@ class Drafting(JumpForward):
         if len(self.running) > MAX_REQUESTS:
             return False
         # A drafted request cannot run ahead, so draft only where none is going to.
-        return not self.scheduler_config.async_scheduling or self.all_expect_jumps()
+        waits = compat.can_pause_requests(self) and self.all_expect_jumps()
+        return waits or not self.scheduler_config.async_scheduling
 
     def _draft(self, output: Any) -> dict[str, list[Probe]]:
         drafts = {}
@@ -117,9 +117,7 @@ class Drafting(JumpForward):
                 break
             if grammar and grammar.matcher.ended:  # The end needs no step.
                 break
-            mask = None
-            if grammar:
-                grammar.fill_mask(mask := empty_mask(self.vocabulary))
+            mask = grammar.mask() if grammar else None
             probes.append(Probe(f"stencil-probe-{next(self._probe_numbers)}", tokens, mask))
         if grammar:
             grammar.rollback(len(drafted))

@@ -27,8 +27,9 @@ XGRAMMAR_WEIGHT = 8
 class RequestGrammar:
     """A matcher behind vLLM's `StructuredOutputGrammar` interface."""
 
-    def __init__(self, matcher: Matcher, plan: Plan, canonical: bool) -> None:
+    def __init__(self, matcher: Matcher, plan: Plan, canonical: bool, width: int) -> None:
         self.matcher = matcher
+        self._width = width
         self.keys = plan.keys
         # llguidance allows only the usual spelling of forced text. Holding xgrammar to it as well
         # keeps an answer the same whether or not there was room to jump.
@@ -54,14 +55,15 @@ class RequestGrammar:
         self.matcher.rollback(num_tokens)
 
     def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
-        self.fill_mask(bitmask.numpy()[batch_index])
+        bitmask.numpy()[batch_index] = self.mask()
 
-    def fill_mask(self, row: Any) -> None:
+    def mask(self) -> Any:
+        row = empty_mask(self.matcher.vocabulary)
         if self._narrow and (forced := self.validate_tokens(self.matcher.forced_tokens()[:1])):
-            row.fill(0)
             allow(row, forced[0])
         else:
             self.matcher.fill_mask(row)
+        return row[: self._width]
 
     def is_terminated(self) -> bool:
         return self.matcher.ended
@@ -79,6 +81,8 @@ class GrammarRouter:
     """Stands in for the backend of vLLM's `StructuredOutputManager`."""
 
     def __init__(self, manager: Any, vocabulary: Vocabulary, jumps: bool) -> None:
+        # The tokenizer may have more tokens than the model.
+        self._width = (manager.vllm_config.model_config.get_vocab_size() + 31) // 32
         self._vocabulary = vocabulary
         self._jumps = jumps
         threading.stack_size(STACK_BYTES)
@@ -101,7 +105,7 @@ class GrammarRouter:
             try:
                 parts = (compiled.result()(), self._vocabulary, plan.guard, rules)
                 matcher = ThinkingMatcher(thinking, *parts) if thinking else Matcher(*parts)
-                grammar.set_result(RequestGrammar(matcher, plan, canonical))
+                grammar.set_result(RequestGrammar(matcher, plan, canonical, self._width))
             except Exception as error:  # vLLM fails this request alone.
                 grammar.set_exception(error)
 
@@ -121,7 +125,7 @@ class GrammarRouter:
             return self._compiled[key][1]
 
     def allocate_token_bitmask(self, max_num_seqs: int) -> Any:
-        return torch.full((max_num_seqs, len(empty_mask(self._vocabulary))), -1, dtype=torch.int32)
+        return torch.full((max_num_seqs, self._width), -1, dtype=torch.int32)
 
     def destroy(self) -> None:
         self._threads.shutdown(cancel_futures=True)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.request import RequestStatus
 
 from triton_stencil import compat
 from triton_stencil.decoding.constrained import Constrained, settle_ending
@@ -87,8 +88,9 @@ class JumpForward(Constrained):
         if not request.use_structured_output:
             return tokens, stopped
         grammar = _jumping_grammar(request)
-        # A stale token belongs to a request that was preempted while the step ran.
-        if grammar is not None and not stopped and not options.get("is_stale"):
+        # It may have ended, or been preempted while the step ran.
+        runs = request.status == RequestStatus.RUNNING and not options.get("is_stale")
+        if grammar is not None and runs and compat.can_drop_steps_in_flight(request):
             forced, stopped = self._jump(request, grammar)
             tokens = tokens + forced
         quiet = self.quiet_steps.get(request.request_id, 0)

@@ -122,6 +122,7 @@ async def _run_choice(llm: Any, jobs: JobMaker, job: Job, choice: int, emit: Emi
             if attempt == attempts - 1:
                 raise
         else:
+            delta.text = job.echo + delta.text
             return emit(choice, delta)
     return None
 

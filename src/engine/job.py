@@ -25,6 +25,8 @@ class Job:
     thinking: Thinking | None = None
     calling: Calling | None = None
     adapter: Any = None
+    # What goes in front of each answer.
+    echo: str = ""
 
     @property
     def streams(self) -> bool:
@@ -62,7 +64,10 @@ class JobMaker:
         if sampling.messages or plan:
             may_begin = bool(sampling.messages) and not conversation.thinking_is_off(sampling)
             thinking = self.family.thinking(tokens, may_begin)
-        return Job(request, prompt, plan, thinking, calling, adapter)
+        echo = request.prompt if request.echo else ""
+        if request.echo and sampling.messages:
+            echo = self.family.vocabulary.text(tokens).decode(errors="replace")
+        return Job(request, prompt, plan, thinking, calling, adapter, echo)
 
     def _read_chat(self, request: GenerationRequest) -> tuple[Any, Calling | None]:
         sampling = request.sampling

@@ -127,22 +127,27 @@ class Backend:
             yield {"model_name": model, "inputs": tensors, "enable_empty_final_response": True}
 
         responses = self._client.stream_infer(requests())
+        failure: ApiError | None = ApiError("UNAVAILABLE", "Triton ended the answer early")
         try:
+            # To the stream's end. Triton 2.51 leaks a request that is cancelled just as it ends,
+            # and then cannot unload its model.
             async for result, error in responses:
                 if error:
-                    raise error
+                    failure = _api_error(error)
+                    continue
                 response = result.get_response()
                 if response.outputs:
                     yield {o.name: result.as_numpy(o.name).tolist() for o in response.outputs}
                 if response.parameters["triton_final_response"].bool_param:
-                    return
+                    failure = None
         except InferenceServerException as error:
             raise _api_error(error) from None
         except grpc.RpcError:  # tritonclient leaves a stream's own failures as they are.
             raise ApiError("UNAVAILABLE", UNREACHABLE) from None
         finally:
             responses.cancel()
-        raise ApiError("UNAVAILABLE", "Triton ended the stream before the answer was whole")
+        if failure:
+            raise failure
 
 
 def _tensor(name: str, value: Any) -> Any:

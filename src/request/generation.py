@@ -13,6 +13,7 @@ from triton_stencil.request.spellings import MAX_CONSTRAINT_CHARACTERS, Stated
 
 # Room for the largest constraint and its escapes.
 MAX_PARAMETER_CHARACTERS = MAX_CONSTRAINT_CHARACTERS * 3 // 2
+MAX_ALLOWED_TOKENS = 300_000
 OPTIONAL_OUTPUTS = (
     "finish_reason",
     "cumulative_logprob",
@@ -61,6 +62,8 @@ def parse_request(
         for name, value in chat.items():
             _limit(str(value), name)
         sampling = _merge(sampling, SamplingFields.parse(chat, ""))
+    if not (sampling.messages or inputs.keys() & {"text_input", "embedding_request"}):
+        raise InvalidRequest("text_input: is missing; send it, or messages")
     stated = sampling.stated_constraint(style)
     constrained = bool(stated or sampling.callable_functions)
     stream, embeds = inputs.get("stream", False), "embedding_request" in inputs
@@ -89,6 +92,9 @@ def _conflict(request: GenerationRequest, constrained: bool) -> str | None:
         ),
         "exclude_input_in_output: cannot be false when streaming; leave it out": (
             request.stream and request.echo
+        ),
+        f"allowed_token_ids: its length times n is over {MAX_ALLOWED_TOKENS:,}; lower either": (
+            len(sampling.allowed_token_ids or ()) * sampling.n > MAX_ALLOWED_TOKENS
         ),
         "messages: replaces text_input and image; send one or the other": (
             sampling.messages and (request.prompt or request.images)

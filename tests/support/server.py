@@ -58,10 +58,12 @@ class Stream:
         self.model = model
         self.client = triton.InferenceServerClient(address)
         self.events = queue.Queue()
+        self.unfinished = 0
         self.client.start_stream(lambda result, error: self.events.put((result, error)))
 
     def send(self, prompt, sampling=None, parameters=None, **inputs):
         given = list(tensors(inputs_of(prompt, sampling, inputs)))
+        self.unfinished += 1
         self.client.async_stream_infer(
             self.model, given, parameters=parameters, enable_empty_final_response=True
         )
@@ -69,6 +71,8 @@ class Stream:
     def receive(self):
         """Return one response's outputs, and whether it is its request's last."""
         result, error = self.events.get(timeout=PATIENCE)
+        final = bool(error) or result.get_response().parameters["triton_final_response"].bool_param
+        self.unfinished -= final
         if error:
             raise Refused(error.message())
         response = result.get_response()
@@ -79,10 +83,10 @@ class Stream:
             ]
             for output in response.outputs
         }
-        return outputs, response.parameters["triton_final_response"].bool_param
+        return outputs, final
 
     def close(self):
-        self.client.stop_stream(cancel_requests=True)
+        self.client.stop_stream(cancel_requests=self.unfinished > 0)
         self.client.close()
 
 
@@ -148,7 +152,7 @@ class Server:
             yield replace(self, model=name)
         finally:
             self.post(f"repository/models/{name}/unload")
-            wait_for(lambda: self.state_of(name) == "UNAVAILABLE")
+            wait_for(lambda: self.state_of(name) == "UNAVAILABLE", 60)
 
     def state_of(self, name):
         index = json.loads(self.post("repository/index"))
