@@ -56,9 +56,7 @@ def beside(server: Server, name: str, sampling: dict[str, Any], must_refuse: boo
             gap = max(gap, time.perf_counter() - started)
     seconds, outcome = heavy.result()
     print(f"{name}: {seconds:.2f} s, {outcome}")
-    print(
-        f"    longest stall {gap * 1000:.0f} ms, small request {small.result() * 1000:.0f} ms"
-    )
+    print(f"    longest stall {gap * 1000:.0f} ms, small request {small.result() * 1000:.0f} ms")
     refused = outcome.startswith("INVALID_ARG") and seconds < MOST_TO_REFUSE
     return max(gap, small.result()) < MOST_DELAY and (refused or not must_refuse)
 

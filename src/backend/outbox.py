@@ -13,10 +13,14 @@ from triton_stencil.errors import Cancelled, StencilError
 # Each poll is a round trip to Triton, so a sweep takes a few requests in turn.
 POLL_SECONDS = 0.05
 POLLS_PER_SWEEP = 32
+# A response costs Triton far more than a token costs us, so with more requests open each stream's
+# responses are spaced further apart. The first and the last never wait.
+PACE_SECONDS = 0.005
 
 
 class Outbox:
-    def __init__(self, on_end: Callable[[Reply], None]) -> None:
+    def __init__(self, on_end: Callable[[Reply], None], longest_pause: float) -> None:
+        self._longest_pause = longest_pause
         self._on_end = on_end
         self._news: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
@@ -43,21 +47,33 @@ class Outbox:
         self._thread.join()
 
     def _run(self) -> None:
-        next_sweep = time.monotonic()
+        next_sweep = next_flush = time.monotonic()
+        paused: list[Reply] = []
         while True:
+            deadline = min(next_sweep, next_flush) if paused else next_sweep
             try:
-                reply = self._news.get(timeout=max(0, next_sweep - time.monotonic()))
+                reply = self._news.get(timeout=max(0, deadline - time.monotonic()))
             except queue.Empty:
                 pass
             else:
                 if reply is None:
                     return
-                self._send(reply)
+                if reply.is_urgent:
+                    self._send(reply)
+                else:
+                    paused.append(reply)
+            if paused and time.monotonic() >= next_flush:
+                while paused:
+                    self._send(paused.pop())
+                pause = min(self._longest_pause, PACE_SECONDS * (len(self._open) - 1))
+                next_flush = time.monotonic() + pause
             if time.monotonic() >= next_sweep:
                 self._sweep()
                 next_sweep = time.monotonic() + POLL_SECONDS
 
     def _send(self, reply: Reply) -> None:
+        if reply not in self._open:  # It ended while it was paused.
+            return
         try:
             final = reply.send()
         except Exception as error:

@@ -24,14 +24,18 @@ class Reply:
         self._choices = [Delta() for _ in range(request.sampling.n)]
         self._unfinished = request.sampling.n
         self._queued = False
-        self._abandoned = False
+        self._begun = self._abandoned = False
 
     @property
     def ended(self) -> bool:
         return self.error is not None or not self._unfinished
 
+    @property
+    def is_urgent(self) -> bool:
+        return self.ended or not self._begun
+
     def emit(self, choice: int, delta: Delta) -> None:
-        """While the sending thread is behind, deltas merge into one response."""
+        """Until they are sent, deltas merge into one response."""
         with self._lock:
             if not self.ended:
                 self._choices[choice].extend(delta)
@@ -46,7 +50,7 @@ class Reply:
                 self._announce()
 
     def _announce(self) -> None:
-        if not self._queued:
+        if self.ended or not self._queued:
             self._queued = True
             self._on_news(self)
 
@@ -55,6 +59,7 @@ class Reply:
         with self._lock:
             choices, self._choices = self._choices, [c.emptied() for c in self._choices]
             error, final, self._queued = self.error, self.ended, False
+            self._begun = True
         if error:
             send_error(self._sender, error)
         else:

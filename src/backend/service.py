@@ -35,14 +35,14 @@ class Service:
         self._instance = instance
         self._settings = settings
         self._tally = Tally()
-        self._engine = Engine(settings, self._tally, log_warning)
+        self._engine = Engine(settings, self._tally, log_warning)  # It forks, so before any thread.
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="stencil-loop", daemon=True).start()
         self._on_loop(self._engine.start()).result()
         self._lock = threading.Lock()
         self._running: dict[Reply, Future[None]] = {}
         self._choices = 0
-        self._outbox = Outbox(self._forget)
+        self._outbox = Outbox(self._forget, settings.own.stream_pause_seconds)
         self._engine.supervisor.on_death = self._outbox.fail_all
         self._metrics = Metrics(
             self._tally,

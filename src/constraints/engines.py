@@ -122,8 +122,7 @@ class XgrammarParser:
 
     def _allowed(self) -> Any:
         self.fill_mask(row := empty_mask(self._vocabulary))
-        bits = np.unpackbits(row.view(np.uint8), count=self._vocabulary.size, bitorder="little")
-        return np.flatnonzero(bits.view(bool))
+        return allowed_tokens(row)
 
     def failure(self) -> str:
         return self._failure
@@ -131,6 +130,10 @@ class XgrammarParser:
 
 def empty_mask(vocabulary: Vocabulary) -> Any:
     return np.zeros((vocabulary.size + 31) // 32, dtype=np.int32)
+
+
+def allowed_tokens(mask: Any) -> Any:
+    return np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little").view(bool))
 
 
 def compile_grammar(

@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -27,10 +26,49 @@ WAIT_SECONDS = 30
 IDLE_WORKERS = 4
 
 
+class Parent:
+    """The process that forks the workers."""
+
+    def __init__(self, *, fork: bool = False) -> None:
+        """A fork shares this process's libraries, which saves 400 MB. It is safe before threads."""
+        self.control, theirs = socket.socketpair()
+        with theirs:
+            self._pid = self._fork(theirs) if fork else self._spawn(theirs)
+
+    def _fork(self, theirs: socket.socket) -> int:
+        if pid := os.fork():
+            return pid
+        try:
+            self.control.close()
+            worker.fork_workers(theirs)
+        finally:
+            os._exit(0)
+
+    @staticmethod
+    def _spawn(theirs: socket.socket) -> int:
+        command = [sys.executable, "-P", "-m", worker.__name__]
+        environment = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        as_stdin = (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)
+        return os.posix_spawn(sys.executable, command, environment, file_actions=[as_stdin])
+
+    def set_up(self, *setup: Any) -> None:
+        with Connection(os.dup(self.control.fileno())) as connection:
+            connection.send(setup)
+
+    def close(self) -> None:
+        self.control.close()
+        for kill in (os.killpg, os.kill):  # It has no group of its own at first.
+            with suppress(ProcessLookupError):
+                kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
+
+
 class WorkerPool:
     """Its methods block, and are safe to call from many threads."""
 
-    def __init__(self, table: TokenTable, *, with_xgrammar: bool = True) -> None:
+    def __init__(
+        self, table: TokenTable, *, with_xgrammar: bool = True, parent: Parent | None = None
+    ) -> None:
         """`with_xgrammar` loads it once for all workers; otherwise each job that needs it does."""
         self._setup = (table, with_xgrammar)
         self._idle: list[Connection] = []
@@ -38,7 +76,8 @@ class WorkerPool:
         self._compiling = threading.Semaphore(QUICK_JOBS)
         self._checking = threading.Semaphore(QUICK_JOBS)
         self._slow = threading.Semaphore(SLOW_JOBS)
-        self._start_parent()
+        self._parent = parent or Parent()
+        self._parent.set_up(*self._setup)
 
     def plan(self, constraint: Constraint) -> Plan:
         """Raises `InvalidRequest`, or `Unavailable` when the machine is too busy to tell."""
@@ -55,10 +94,7 @@ class WorkerPool:
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
-        with suppress(ProcessLookupError):
-            os.killpg(self._parent.pid, signal.SIGKILL)
-        self._parent.wait()
-        self._control.close()
+        self._parent.close()
 
     def _run(self, lane: threading.Semaphore, job: Callable[..., Any], argument: Any) -> Any:
         with ExitStack() as place:
@@ -113,21 +149,11 @@ class WorkerPool:
 
     def _fork(self) -> Connection:
         ours, theirs = socket.socketpair()
-        with self._forking, theirs, suppress(OSError):  # `_hand_over` sees the failure.
-            if self._parent.poll() is not None:
-                self._control.close()
-                self._start_parent()
-            socket.send_fds(self._control, [b"f"], [theirs.fileno()])
+        with self._forking, theirs:
+            try:
+                socket.send_fds(self._parent.control, [b"f"], [theirs.fileno()])
+            except OSError:  # It has died. `_hand_over` sees a closed socket, and tries again.
+                self._parent.close()
+                self._parent = Parent()
+                self._parent.set_up(*self._setup)
         return Connection(ours.detach())
-
-    def _start_parent(self) -> None:
-        self._control, theirs = socket.socketpair()
-        with theirs:
-            self._parent = subprocess.Popen(
-                [sys.executable, "-P", "-m", worker.__name__],
-                stdin=theirs.fileno(),
-                env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-                process_group=0,
-            )
-        with Connection(os.dup(self._control.fileno())) as setup:
-            setup.send(self._setup)

@@ -69,6 +69,8 @@ class ThinkingMatcher(Matcher):
     def fill_mask(self, row: Any) -> None:
         if self._phase is Phase.THOUGHTS:
             row.fill(-1)
+            for token in range(self.vocabulary.size, len(row) * 32):
+                forbid(row, token)
             self._apply_rules(row)
             for token in self._stops:
                 forbid(row, token)

@@ -18,6 +18,7 @@ from typing import Any
 
 import psutil
 from cachetools import LRUCache
+from setproctitle import setproctitle
 
 from triton_stencil.constraints.types import Constraint, Plan
 from triton_stencil.constraints.vocabulary import Vocabulary
@@ -52,8 +53,11 @@ def check(answer: tuple[Constraint, str], vocabulary: Vocabulary) -> None:
     _checkers[constraint](text)
 
 
-def _fork_workers() -> None:
-    with Connection(os.dup(sys.stdin.fileno())) as setup:
+def fork_workers(control: socket.socket) -> None:
+    os.setpgid(0, 0)
+    gc.freeze()  # A collection would copy every page that is shared with another process.
+    setproctitle("Stencil::Compiler")
+    with Connection(os.dup(control.fileno())) as setup:
         table, with_xgrammar = setup.recv()
     vocabulary = Vocabulary.from_table(table)
     # One small job of each kind, so that workers inherit what is loaded on first use.
@@ -63,9 +67,8 @@ def _fork_workers() -> None:
     for sample in samples:
         plan(sample, vocabulary)
         check((sample, "1"), vocabulary)
-    gc.freeze()  # Collections in a worker would otherwise copy every shared page.
+    gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    control = socket.socket(fileno=sys.stdin.fileno())
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if os.fork() == 0:
             control.close()
@@ -117,4 +120,4 @@ if __name__ == "__main__":
     # Jobs arrive by their module's real name, and must share its caches.
     from triton_stencil.constraints import worker
 
-    worker._fork_workers()
+    worker.fork_workers(socket.socket(fileno=0))

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import torch
@@ -110,9 +109,11 @@ class GrammarRouter:
                 grammar.set_exception(error)
 
         request.structured_output_request.grammar = grammar
-        # A guard may compile a grammar of its own, which this thread must not wait for.
-        begin = partial(self._threads.submit, start) if plan.guard else start
-        self._compile(plan).add_done_callback(begin)
+        compiling = self._compile(plan)
+        if plan.guard:  # It may compile a grammar of its own, which this thread must not wait for.
+            compiling.add_done_callback(lambda compiled: self._threads.submit(start, compiled))
+        else:
+            compiling.add_done_callback(start)
 
     def _compile(self, plan: Plan) -> Future[Callable[[], Parser]]:
         key = (plan.format, plan.grammar)

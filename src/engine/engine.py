@@ -12,6 +12,7 @@ from vllm.v1.engine.exceptions import EngineDeadError
 
 from triton_stencil import compat
 from triton_stencil.chat.family import Family
+from triton_stencil.constraints.pool import Parent
 from triton_stencil.engine.adapters import Adapters
 from triton_stencil.engine.answer import Answer
 from triton_stencil.engine.delta import Delta, Emit
@@ -34,6 +35,7 @@ class Engine:
     def __init__(self, settings: Settings, tally: Tally, log: Callable[[str], None]) -> None:
         self._settings = settings
         self._tally = tally
+        self._compilers = Parent(fork=True)
         self.adapters = Adapters(settings.adapters)
         self.supervisor = Supervisor(settings, tally, log)
         # None for a model that only embeds.
@@ -47,6 +49,8 @@ class Engine:
             self._tasks = await llm.get_supported_tasks()
             if "generate" in self._tasks:
                 self._jobs = await self._prepare_to_generate(llm)
+            else:
+                self._compilers.close()
         except BaseException:
             await self.supervisor.stop()
             raise
@@ -54,7 +58,7 @@ class Engine:
     async def _prepare_to_generate(self, llm: Any) -> JobMaker:
         settings, tokenizer = self._settings, compat.tokenizer_of(llm)
         vocabulary = compat.vocabulary_of(tokenizer, llm.model_config)
-        plans = Plans(vocabulary.table(), self._tally)
+        plans = Plans(self._compilers, vocabulary.table(), self._tally)
         own = settings.own
         family = Family.of(
             tokenizer,

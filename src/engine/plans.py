@@ -23,8 +23,8 @@ THREADS = pool.QUICK_JOBS + pool.SLOW_JOBS + 4
 
 
 class Plans:
-    def __init__(self, table: TokenTable, tally: Tally) -> None:
-        self._pool = pool.WorkerPool(table)
+    def __init__(self, parent: pool.Parent, table: TokenTable, tally: Tally) -> None:
+        self._pool = pool.WorkerPool(table, parent=parent)
         self._tally = tally
         # Apart, so that a queue of compiles never delays a finished answer.
         self._compile_threads = ThreadPoolExecutor(THREADS, "stencil-compile")
