@@ -19,7 +19,7 @@ from live import MODEL, Refused, Server, schemas, serving_model
 MOST_DELAY = 0.25
 MOST_TO_REFUSE = 5.0
 # For the data segment of each of the server's processes.
-MEMORY_CAP = 12 << 30
+MEMORY_CAP = 16 << 30
 NOVELTY = itertools.count()
 
 

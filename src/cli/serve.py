@@ -60,6 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
         command = triton.triton_command(Path(scratch))
         command.append(f"--model-repository={_repository(arguments, Path(scratch))}")
         command += triton.listening_flags(arguments.host, ports) + arguments.passed_on
+        triton.make_room_for_large_bodies()
         with (
             _gateway_running(grpc, arguments.api_key, listener),
             processes.running(command, env=triton.triton_environment()) as server,

@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import os
+import resource
 import shutil
 import sys
 import sysconfig
@@ -14,6 +15,7 @@ from triton_stencil.errors import SetupError
 
 MODEL_NAME = "vllm_model"
 MODEL_CONFIG = 'backend: "vllm"\ninstance_group [{ count: 1, kind: KIND_MODEL }]\n'
+STACK_BYTES = 136 << 20
 # Where NVIDIA's container images have Triton.
 IMAGE_ROOT = Path("/opt/tritonserver")
 
@@ -43,6 +45,16 @@ def triton_command(scratch: Path) -> list[str]:
     for folder in (root / "backends" / "python", stub):  # Copies: Triton refuses links.
         shutil.copytree(folder, backends / "python", dirs_exist_ok=True)
     return [str(root / "bin" / "tritonserver"), f"--backend-directory={backends}"]
+
+
+def make_room_for_large_bodies() -> None:
+    """Triton 2.51 copies a form-encoded body, as `curl -d` sends, twice onto a thread's stack.
+
+    With the usual 8 MB of stack, a body of 4 MB would crash it.
+    """
+    _, hard = resource.getrlimit(resource.RLIMIT_STACK)
+    wanted = STACK_BYTES if hard == resource.RLIM_INFINITY else min(STACK_BYTES, hard)
+    resource.setrlimit(resource.RLIMIT_STACK, (wanted, hard))
 
 
 def listening_flags(host: str, ports: dict[str, int]) -> list[str]:

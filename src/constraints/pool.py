@@ -10,19 +10,23 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar, cast
 
+import psutil
+
 from triton_stencil.constraints import worker
 from triton_stencil.constraints.types import Constraint, Plan
 from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
-from triton_stencil.errors import InvalidRequest, StencilError, Unavailable
+from triton_stencil.errors import StencilError, Unavailable
 
 Result = TypeVar("Result")
 
 # A job that outlasts this gives up its place and its priority to the quick ones.
 QUICK_SECONDS = 0.05
-SLOW_NICENESS = 5
+SLOW_NICENESS = 2
 QUICK_JOBS = min(8, max(2, os.cpu_count() or 2))
 SLOW_JOBS = 8
-WAIT_SECONDS = 30
+WAIT_SECONDS = worker.CPU_SECONDS + 0.4
+# A job that had less CPU time than this when the wait ended was starved, not slow.
+STARVED_SECONDS = 1
 IDLE_WORKERS = 4
 
 
@@ -107,7 +111,7 @@ class WorkerPool:
                 outcome, reusable = connection.recv()
             except (EOFError, OSError):
                 connection.close()
-                raise InvalidRequest(worker.PAST_LIMITS) from None
+                raise worker.PastLimits from None
         if reusable and len(self._idle) < IDLE_WORKERS:
             self._idle.append(connection)
         else:
@@ -134,6 +138,7 @@ class WorkerPool:
     def _wait_for_slow(self, connection: Connection, thread: int) -> None:
         with suppress(OSError):  # It may just have ended.
             os.setpriority(os.PRIO_PROCESS, thread, os.nice(0) + SLOW_NICENESS)
+        started = _cpu_seconds(thread)
         if self._slow.acquire(blocking=False):
             try:
                 if connection.poll(WAIT_SECONDS):
@@ -142,9 +147,12 @@ class WorkerPool:
                 self._slow.release()
         elif connection.poll(QUICK_SECONDS * 10):  # A busy machine makes quick jobs look slow.
             return
+        starved = _cpu_seconds(thread) - started < STARVED_SECONDS
         with suppress(ProcessLookupError):
             os.kill(thread, signal.SIGKILL)
         connection.close()
+        if not starved:
+            raise worker.PastLimits
         raise Unavailable("the server is too busy to compile this constraint; retry later")
 
     def _fork(self) -> Connection:
@@ -157,3 +165,9 @@ class WorkerPool:
                 self._parent = Parent()
                 self._parent.set_up(*self._setup)
         return Connection(ours.detach())
+
+
+def _cpu_seconds(thread: int) -> float:
+    with suppress(psutil.Error):
+        return sum(psutil.Process(thread).cpu_times()[:2])
+    return 0

@@ -35,6 +35,14 @@ PAST_LIMITS = (
     "check; make it smaller, or loosen its counts and length bounds"
 )
 
+
+class PastLimits(InvalidRequest):
+    """Unlike other refusals, this one can depend on how busy the machine is."""
+
+    def __init__(self, message: str = PAST_LIMITS) -> None:
+        super().__init__(message)
+
+
 _checkers: LRUCache[Constraint, Callable[[str], None]] = LRUCache(128)
 
 
@@ -107,7 +115,7 @@ def _outcome(job: Callable[[Any, Vocabulary], Any], argument: Any, vocabulary: V
     except StencilError as error:
         return error
     except MemoryError:
-        return InvalidRequest(PAST_LIMITS)
+        return PastLimits()
     except RecursionError:
         return InvalidRequest("the constraint is nested too deeply; flatten it")
     except BaseException as error:  # Rust panics are not `Exception`s.

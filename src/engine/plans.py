@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from triton_stencil.constraints import pool
 from triton_stencil.constraints.types import Constraint, Plan
 from triton_stencil.constraints.vocabulary import TokenTable
+from triton_stencil.constraints.worker import PastLimits
 from triton_stencil.engine.tally import Tally
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.request.spellings import Stated
@@ -63,6 +64,8 @@ class Plans:
         outcome: Plan | str
         try:
             outcome = await _in_thread(self._compile_threads, lambda: self._pool.plan(constraint))
+        except PastLimits as refusal:
+            return str(refusal)  # Not cached.
         except InvalidRequest as refusal:
             outcome = str(refusal)
         finally:

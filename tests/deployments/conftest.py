@@ -1,9 +1,14 @@
 """One Triton under explicit model control, into which each module loads what it needs."""
 
+import os
+
 import pytest
 
 from support.server import serving
 from triton_stencil.cli.triton import write_model
+
+# The worker runs inside the engine's process, as on one GPU, which saves each load 15 s.
+QUICK_START = os.environ | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
 
 
 @pytest.fixture(scope="package")
@@ -14,7 +19,7 @@ def repository(tmp_path_factory):
 @pytest.fixture(scope="package")
 def triton(tmp_path_factory, repository):
     flags = ["--model-repository", repository, "--model-control-mode=explicit", "--api-key=sesame"]
-    with serving(tmp_path_factory.mktemp("server"), *flags) as running:
+    with serving(tmp_path_factory.mktemp("server"), *flags, env=QUICK_START) as running:
         yield running
 
 

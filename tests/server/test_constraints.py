@@ -140,9 +140,11 @@ def test_duplicates_are_steered_away(server):
         ({"guided_regex": "a", "ignore_eos": True}, "ignore_eos"),
         ({"logit_bias": {"99999999": 1}}, ".*logit_bias"),
         ({"stop_token_ids": [99999999]}, ".*stop_token_ids"),
+        ({"guided_regex": "a" * 16_000_000}, ".*over the limit"),
         ({"logprobs": 5000}, ".*logprobs"),
         ({"min_tokens": 9, "max_tokens": 2}, "min_tokens"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_bad_requests_are_refused(server, sampling, message):
     with pytest.raises(Refused, match=f"(?s)^INVALID_ARG: {message}") as refusal:
