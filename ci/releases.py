@@ -49,6 +49,10 @@ def build(release: str, venv: Path) -> None:
     if release == "0.11.2":
         create = ["micromamba", "create", "-qy", "-p", venv / "cxx", "-c", "conda-forge"]
         subprocess.run([*create, "libstdcxx"], check=True)
+        # It finds its platform in the version of a package named vllm, which this build is not.
+        alias = next(venv.glob("lib/*/site-packages")) / f"vllm-{release}+cpu.dist-info"
+        alias.mkdir()
+        (alias / "METADATA").write_text(f"Name: vllm\nVersion: {release}+cpu\n")
 
 
 def environment(release: str, venv: Path) -> dict[str, str]:

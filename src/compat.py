@@ -292,13 +292,15 @@ def as_new_request(scheduler: Any, request: Any) -> Any:
 
 def is_plain_attention(kv_cache_config: Any) -> bool:
     """Whether a request's whole state is the KV of its tokens."""
-    from vllm.v1 import kv_cache_interface
-
-    names = ("FullAttention", "MLAAttention", "SlidingWindow", "ChunkedLocalAttention")
-    plain = {getattr(kv_cache_interface, f"{name}Spec", None) for name in names}
-    specs = [group.kv_cache_spec for group in kv_cache_config.kv_cache_groups]
-    layers = [getattr(spec, "kv_cache_specs", {"": spec}).values() for spec in specs]
-    return bool(specs) and all(type(spec) in plain for group in layers for spec in group)
+    plain = ("FullAttention", "MLAAttention", "SlidingWindow", "ChunkedLocalAttention")
+    kinds = []
+    for group in kv_cache_config.kv_cache_groups:
+        if hasattr(group, "manager_cls"):
+            kinds.append(group.manager_cls.__name__.removesuffix("Manager"))
+        else:
+            specs = getattr(group.kv_cache_spec, "kv_cache_specs", {"": group.kv_cache_spec})
+            kinds += [type(spec).__name__.removesuffix("Spec") for spec in specs.values()]
+    return bool(kinds) and all(kind in plain for kind in kinds)
 
 
 def zeroes_new_blocks(scheduler: Any) -> bool:

@@ -17,6 +17,8 @@ LIMITS = LLParserLimits(
 )
 # xgrammar has no such limits, and an ambiguous grammar gets slower as its text grows.
 MASK_SECONDS = 0.2
+# How far ahead forced text is looked for at a time.
+FORCED_BYTES = 64
 
 
 class Parser(Protocol):
@@ -79,11 +81,14 @@ class XgrammarParser:
         self._matcher = matcher
         self._vocabulary = vocabulary
         self._failure = ""
+        self._forced: bytes | None = None
 
     def consume(self, token: int) -> bool:
+        self._forced = None
         return not self._failure and bool(self._matcher.accept_token(token))
 
     def rollback(self, count: int) -> None:
+        self._forced = None
         self._matcher.rollback(count)
 
     def fill_mask(self, row: Any) -> None:
@@ -106,13 +111,23 @@ class XgrammarParser:
         return self._vocabulary.spell(text)[:1]
 
     def forced_bytes(self) -> bytes:
-        try:
-            return bytes(self._matcher.find_jump_forward_string().encode())
-        except UnicodeDecodeError as error:  # The forced text starts or ends inside a character.
-            return error.object
+        # xgrammar's own search has no bound, and a short grammar can force gigabytes.
+        if self._forced is None:
+            text = bytearray()
+            while len(text) < FORCED_BYTES and (byte := self._only_next_byte()) is not None:
+                if not self._matcher.accept_string(bytes([byte])):
+                    break
+                text.append(byte)
+            self._matcher.rollback(len(text))
+            self._forced = bytes(text)
+        return self._forced
+
+    def _only_next_byte(self) -> int | None:
+        starts = self._vocabulary.first_bytes[self._allowed()]
+        return int(starts[0]) if len(starts) and 0 <= starts.min() == starts.max() else None
 
     def is_whole(self) -> bool:
-        if not self.consume(self._vocabulary.eos):
+        if self._failure or not self._matcher.accept_token(self._vocabulary.eos):
             return False
         self._matcher.rollback(1)
         return True
@@ -145,7 +160,10 @@ def compile_grammar(
         start = LLMatcher(vocabulary.llguidance, source, log_level=0, limits=LIMITS)
         if start.is_error():
             raise InvalidRequest(start.get_error())
-        return lambda: LlguidanceParser(start.deep_copy())
+        # Only a mask puts the limit on lexer states in force, and that is what bounds forced text.
+        (masked := start.deep_copy()).compute_bitmask()
+        prototype = start if masked.is_error() else masked
+        return lambda: LlguidanceParser(prototype.deep_copy())
 
     import xgrammar  # It imports torch, which takes seconds.
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
+import numpy as np
 from llguidance import LLTokenizer, TokenizerWrapper
 
 
@@ -53,7 +54,7 @@ class Vocabulary:
 
     def build_indexes(self) -> None:
         """Otherwise the first request to need each would wait for it."""
-        _ = self.xgrammar, self.line_breaks
+        _ = self.xgrammar, self.line_breaks, self.first_bytes
 
     def table(self) -> TokenTable:
         special = [token for token in range(self.size) if self.llguidance.is_special_token(token)]
@@ -74,6 +75,13 @@ class Vocabulary:
         wanted = text.encode()
         same = [token for token in self.starting_with(wanted) if self.tokens[token] == wanted]
         return same[0] if text and same else None
+
+    @cached_property
+    def first_bytes(self) -> Any:
+        """For each token; -1 for EOS, which is no text."""
+        firsts = np.array([text[0] if text else -1 for text in self.tokens], dtype=np.int16)
+        firsts[self.eos] = -1
+        return firsts
 
     @cached_property
     def line_breaks(self) -> list[int]:

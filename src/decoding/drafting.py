@@ -162,12 +162,12 @@ class Drafting(JumpForward):
 
     def _verify(self, request: Any, probes: list[Probe], result: Any) -> list[int]:
         """Give the request the tokens of the probes that held, and return the rows they are in."""
-        rows = [result.req_id_to_index[request.request_id]]
+        rows = [result.req_ids.index(request.request_id)]
         tokens = list(result.sampled_token_ids[rows[0]])
         for probe in probes:
             if tokens[-1] != probe.tokens[0]:
                 break
-            rows.append(result.req_id_to_index[probe.id])
+            rows.append(result.req_ids.index(probe.id))
             tokens += probe.tokens[1:] + result.sampled_token_ids[rows[-1]]
             self.counters.drafts_accepted += 1
             self.counters.tokens_jumped += len(probe.tokens) - 1

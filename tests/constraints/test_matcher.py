@@ -86,3 +86,26 @@ def test_the_constraint_waits_for_the_thoughts():
     assert matcher.consume_forced(9) == []
     assert all(map(matcher.consume, b">\n\n"))
     assert matcher.consume_forced(9) == [*b"ok", BYTES.eos]
+
+
+DOUBLING = "".join(f"r{n} ::= r{n + 1} r{n + 1}\n" for n in range(40)) + 'r40 ::= "a"'
+
+
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        Constraint("gbnf", f'root ::= [xy] r0 root?\n{DOUBLING}'),
+        Constraint("gbnf", 'root ::= [xy] "a"{99999999} root?'),
+    ],
+)
+def test_endless_forced_text_is_taken_a_piece_at_a_time(constraint):
+    matcher = start(constraint)
+    assert matcher.consume(ord("x"))
+    assert matcher.consume_forced(200) == [ord("a")] * 200
+
+
+def test_llguidance_gives_up_on_endless_forced_text():
+    matcher = start(Constraint("regex", "[xy]a{99999999}"))
+    matcher.consume(ord("x"))
+    assert not matcher.consume_forced(200)
+    assert matcher.parser.failure()
