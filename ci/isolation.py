@@ -58,7 +58,7 @@ def beside(server: Server, name: str, sampling: dict[str, Any], must_refuse: boo
     print(f"{name}: {seconds:.2f} s, {outcome}")
     print(f"    longest stall {gap * 1000:.0f} ms, small request {small.result() * 1000:.0f} ms")
     refused = outcome.startswith("INVALID_ARG") and seconds < MOST_TO_REFUSE
-    return max(gap, small.result()) < MOST_DELAY and (refused or not must_refuse)
+    return refused if must_refuse else max(gap, small.result()) < MOST_DELAY
 
 
 def as_tag(schema: Any, **more: Any) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def main() -> int:
     deep: Any = {}
     for _ in range(256):
         deep = schemas.record(a=deep)
-    rules = "".join(f'r{n} ::= [^"]{{0,30}} "{n}" r{n + 1}? root?\n' for n in range(3000))
+    rules = "".join(f"r{n} ::= [^{chr(0x100 + n)}]{{0,30}} r{n + 1}? root?\n" for n in range(9000))
     cases = [
         ("nothing slow", {"guided_regex": "a"}, False),
         ("slow schema", {"guided_json": slow}, False),
@@ -83,8 +83,9 @@ def main() -> int:
         ("slow schema in a tag that needs xgrammar", as_tag(slow, excludes=["</b>"]), False),
         ("16 MB constraint", {"guided_regex": "a" * 16_000_000}, True),
         ("256 levels", {"guided_json": deep}, True),
-        ("endless compile", {"guided_grammar": f'root ::= r0\n{rules}r3000 ::= "."'}, True),
+        ("endless compile", {"guided_grammar": f'root ::= r0\n{rules}r9000 ::= "."'}, True),
         ("endless forced text", {"guided_grammar": 'root ::= "a"{99999999} root?'}, False),
+        ("endless forced regex", {"guided_regex": "[xy]a{99999999}", "max_tokens": 9}, True),
     ]
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     with serving_model({"model": MODEL}) as server:

@@ -67,6 +67,8 @@ def exercise(server: Server) -> None:
     assert server.text("Hi", grammar='root ::= "go " ("up" | "down")') in ("go up", "go down")
     assert server.text("Hi", grammar='start: "n" /[1-2]/') in ("n1", "n2")
     assert set(server.text("Hi", guided_choice=["a b", "c"], n=2, seed=1)) <= {"a b", "c"}
+    full_stop = {"stop_token_ids": [30], "logit_bias": {30: 100}}
+    assert server.text("Hi", guided_regex=r"[a.]{3}", **full_stop) == "..."
     tags = {"type": "array", "items": {"enum": [1, 2]}, "uniqueItems": True, "minItems": 2}
     assert sorted(json.loads(server.text("Hi", guided_json=tags))) == [1, 2]
     chunks = server.responses("Hi", {"guided_regex": "é[0-9]{2}", "logprobs": 1}, stream=True)

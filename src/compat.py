@@ -268,6 +268,13 @@ def render_mistral_grammar(factory: Any, **options: Any) -> str:
 # In the engine's processes.
 
 
+def clear_token_rules(params: Any) -> None:
+    params.stop_token_ids, params.min_tokens, params.allowed_token_ids = [], 0, None
+    params.bad_words, params._bad_words_token_ids = [], None
+    if hasattr(params, "_stop_token_ids_set"):
+        params._stop_token_ids_set = frozenset()
+
+
 def is_model_runner_v1(runner: Any) -> bool:
     return hasattr(runner, "_update_states")
 

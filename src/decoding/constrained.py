@@ -33,7 +33,7 @@ class Constrained(AnyScheduler):  # type: ignore[misc]
         grammar.unreported += len(valid)
         if len(valid) < len(sampled) and not grammar.matcher.ended:
             request.status = RequestStatus.FINISHED_STOPPED
-            request.stop_reason = DEAD_END + grammar.matcher.parser.failure()
+            request.stop_reason = DEAD_END + grammar.failure()
             return [], True
         tokens, stopped = super()._update_request_with_output(request, valid, **options)
         return tokens, settle_ending(request, grammar, stopped)

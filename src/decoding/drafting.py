@@ -10,6 +10,7 @@ The output distribution is therefore that of plain decoding.
 import dataclasses
 import itertools
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,12 +105,14 @@ class Drafting(JumpForward):
         drafted: list[int] = []
         chance = 1.0
         while len(probes) < most and len(drafted) < room:
-            guess = guesser.guess(drafted)
-            if guess is None or (grammar and not grammar.matcher.consume(guess.token)):
+            guess = None
+            with grammar.contained() if grammar else nullcontext():
+                guess = guesser.guess(drafted)
+            if guess is None or (grammar and not grammar.consume_prefix([guess.token])):
                 break
             tokens = [guess.token]
             if grammar and jumps:
-                tokens += grammar.matcher.consume_forced(room - len(drafted))
+                tokens += grammar.consume_forced(room - len(drafted))
             drafted += tokens
             chance *= guess.chance
             saved = chance * (STEP_COST / len(self.running) + len(tokens))

@@ -1,19 +1,26 @@
 """Gives each request the grammar engine that its plan names, in place of vLLM's one for all."""
 
 import threading
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from cachetools import LRUCache
+from vllm.logger import init_logger
 
+from triton_stencil import compat
 from triton_stencil.constraints.engines import Parser, compile_grammar, empty_mask
 from triton_stencil.constraints.matcher import Matcher, TokenRules, allow
 from triton_stencil.constraints.thinking import ThinkingMatcher
 from triton_stencil.constraints.types import GrammarFormat, Plan
 from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.structured import take_plan
+
+# Under "vllm", so that it follows the operator's logging set-up.
+logger = init_logger("vllm.stencil")
 
 # Each compile has already passed the limits in a worker, so none holds a thread for long.
 COMPILE_THREADS = 16
@@ -35,33 +42,59 @@ class RequestGrammar:
         self._narrow = canonical and plan.format != "lark"
         # The scheduler advances the matcher itself; vLLM reports the same tokens afterwards.
         self.unreported = 0
+        self._fault = ""
+
+    @contextmanager
+    def contained(self) -> Iterator[None]:
+        """An exception here would end the engine. This makes it end only the request."""
+        try:
+            yield
+        except Exception as error:
+            self._fault = f"an internal {type(error).__name__}"
+            logger.error("%s\n%s", self._fault, "".join(traceback.format_tb(error.__traceback__)))
+
+    def failure(self) -> str:
+        return self._fault or self.matcher.parser.failure()
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         known = min(self.unreported, len(tokens))
         self.unreported -= known
-        return all(map(self.matcher.consume, tokens[known:]))
+        return self.consume_prefix(tokens[known:]) == len(tokens) - known
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
         count = self.consume_prefix(tokens)
-        self.matcher.rollback(count)
+        self.rollback(count)
         return tokens[:count]
 
     def consume_prefix(self, tokens: list[int]) -> int:
         """Advance over as many of `tokens` as fit, and return their number."""
-        return next((n for n, t in enumerate(tokens) if not self.matcher.consume(t)), len(tokens))
+        count = 0
+        with self.contained():
+            while count < len(tokens) and not self._fault and self.matcher.consume(tokens[count]):
+                count += 1
+        return count
+
+    def consume_forced(self, limit: int) -> list[int]:
+        with self.contained():
+            return [] if self._fault else self.matcher.consume_forced(limit)
+        return []
 
     def rollback(self, num_tokens: int) -> None:
-        self.matcher.rollback(num_tokens)
+        with self.contained():
+            self.matcher.rollback(num_tokens)
 
     def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
         bitmask.numpy()[batch_index] = self.mask()
 
     def mask(self) -> Any:
         row = empty_mask(self.matcher.vocabulary)
-        if self._narrow and (forced := self.validate_tokens(self.matcher.forced_tokens()[:1])):
-            allow(row, forced[0])
-        else:
-            self.matcher.fill_mask(row)
+        with self.contained():
+            if self._narrow and (forced := self.validate_tokens(self.matcher.forced_tokens()[:1])):
+                allow(row, forced[0])
+            else:
+                self.matcher.fill_mask(row)
+        if self._fault:
+            allow(row, self.matcher.vocabulary.eos)  # The sampler needs something to pick.
         return row[: self._width]
 
     def is_terminated(self) -> bool:
@@ -141,6 +174,5 @@ def _take_rules(params: Any) -> TokenRules:
         bad_words=params.bad_words_token_ids or (),
         allowed_tokens=None if allowed is None else frozenset(allowed),
     )
-    params.stop_token_ids, params.min_tokens, params.allowed_token_ids = [], 0, None
-    params.bad_words, params._bad_words_token_ids = [], None
+    compat.clear_token_rules(params)
     return rules

@@ -69,7 +69,7 @@ class JumpForward(Constrained):
             return False
         # The step has to leave a token to sample.
         room = min(self.room_in_request(request) - 1, self.room_in_step(output))
-        forced = grammar.matcher.consume_forced(room)
+        forced = grammar.consume_forced(room)
         if not forced or grammar.matcher.ended or not self.reserve(request, output, len(forced)):
             grammar.rollback(len(forced))
             return False
@@ -98,7 +98,7 @@ class JumpForward(Constrained):
         return self._openings.pop(request.request_id, []) + tokens, stopped
 
     def _jump(self, request: Any, grammar: RequestGrammar) -> tuple[list[int], bool]:
-        forced = grammar.matcher.consume_forced(self.room_in_request(request))
+        forced = grammar.consume_forced(self.room_in_request(request))
         if not forced:
             return [], False
         grammar.unreported += len(forced)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any
 
 import psutil
-from vllm.logger import init_logger
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core import EngineCore
@@ -15,12 +14,9 @@ from vllm.v1.engine.core import EngineCore
 from triton_stencil import compat
 from triton_stencil.decoding.constrained import Constrained
 from triton_stencil.decoding.drafting import Drafting
-from triton_stencil.decoding.grammars import GrammarRouter
+from triton_stencil.decoding.grammars import GrammarRouter, logger
 from triton_stencil.decoding.jump import JumpForward
 from triton_stencil.decoding.protocol import KEY, READ_COUNTERS, Counters, DecodingSettings
-
-# Under "vllm", so that it follows the operator's logging set-up.
-logger = init_logger("vllm.stencil")
 
 
 def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:

@@ -94,7 +94,7 @@ DOUBLING = "".join(f"r{n} ::= r{n + 1} r{n + 1}\n" for n in range(40)) + 'r40 ::
 @pytest.mark.parametrize(
     "constraint",
     [
-        Constraint("gbnf", f'root ::= [xy] r0 root?\n{DOUBLING}'),
+        Constraint("gbnf", f"root ::= [xy] r0 root?\n{DOUBLING}"),
         Constraint("gbnf", 'root ::= [xy] "a"{99999999} root?'),
     ],
 )
