@@ -48,6 +48,13 @@ def skip_constraint_validation(llm: Any) -> None:
         processor.structured_outputs_config = None
 
 
+def top_k_ends_engine(llm: Any) -> bool:
+    """Model Runner V1's CPU kernels for speculative decoding misread it."""
+    from vllm.platforms import current_platform
+
+    return llm.vllm_config.speculative_config is not None and current_platform.is_cpu()
+
+
 def tokenizer_of(llm: Any) -> Any:
     return llm.renderer.tokenizer if hasattr(llm, "renderer") else llm.tokenizer
 
@@ -159,7 +166,11 @@ async def render_chat(llm: Any, request: Any, template: str | None) -> Any:
     if not hasattr(llm, "renderer"):
         return await _render_chat_without_renderer(llm, request, template, tools)
     options = {"tools": tools, "tokenize": is_mistral(tokenizer)}
-    params = request.build_chat_params(template, "auto").with_defaults(options)
+    if hasattr(llm.renderer, "resolve_chat_params"):
+        params = dataclasses.replace(request.build_chat_params(), chat_template=template)
+        params = llm.renderer.resolve_chat_params(params, template_kwargs=options)
+    else:
+        params = request.build_chat_params(template, "auto").with_defaults(options)
     limits = request.build_tok_params(llm.model_config)
     _, (prompt,) = await llm.renderer.render_chat_async([request.messages], params, limits)
     return prompt

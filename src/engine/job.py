@@ -44,6 +44,8 @@ class JobMaker:
 
     async def make(self, llm: Any, request: GenerationRequest, adapter: Any) -> Job:
         sampling = request.sampling
+        if (sampling.top_k or 0) > 0 and compat.top_k_ends_engine(llm):
+            raise InvalidRequest("top_k: cannot go with speculative_config on a CPU; leave it out")
         chat = calling = None
         if sampling.messages or sampling.tools:
             self.family.require_chat()

@@ -40,7 +40,7 @@ class OwnSettings(Fields):
     max_requests: Annotated[Integer, Field(ge=1)] = 4096
     max_restarts: Annotated[Integer, Field(ge=0)] = 5
     drain_seconds: Annotated[Number, Field(ge=0)] = 15
-    stream_pause_seconds: Annotated[Number, Field(ge=0)] = 0.15
+    stream_pause_seconds: Annotated[Number, Field(ge=0)] = 0.25
     tool_call_parser: str | None = None
     chat_template: str | None = None
 

@@ -12,7 +12,11 @@ MAX_MESSAGES = 10_000
 MAX_TOOLS = 512
 NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
 # These would replace the template, or change what vLLM expects back from it.
-RESERVED_TEMPLATE_KEYS = ("chat_template", "tokenize", "tools", "conversation", "messages")
+RESERVED_TEMPLATE_KEYS = (
+    *("chat_template", "tools", "conversation", "messages"),
+    *("tokenize", "padding", "truncation", "max_length", "return_dict", "return_tensors"),
+    "tokenizer_kwargs",
+)
 
 
 def _inline_image(url: str) -> str:

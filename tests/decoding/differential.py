@@ -153,7 +153,8 @@ class Engine:
 
         sampling = {"temperature": 0, **sampling}
         if self.llm.vllm_config.speculative_config:
-            sampling.pop("logit_bias", None)  # vLLM refuses the two together.
+            # These two are refused beside it, and its draws depend on what was drafted.
+            sampling = {**sampling, "logit_bias": None, "top_k": None, "temperature": 0}
         inputs = {"text_input": prompt, "sampling_parameters": json.dumps(sampling)}
         request = parse_request(inputs, "", JsonStyle())
         stated = request.stated
