@@ -1,6 +1,6 @@
 """Installs Stencil outside the checkout in each documented way, and serves a request with it.
 
-Run as: ./run python ci/check_install.py
+Run as: ./run python ci/check_install.py [PYTHON_FOR_THE_GIT_INSTALL]
 It needs about 10 GB of disk, and it installs the last commit from git, not the working tree.
 """
 
@@ -21,9 +21,9 @@ def run(*command: object, **options: object) -> str:
     return subprocess.check_output(list(map(str, command)), text=True, **options)
 
 
-def install(folder: Path, source: str) -> Path:
+def install(folder: Path, source: str, python: str = sys.executable) -> Path:
     venv = folder / "venv"
-    run("uv", "venv", "--clear", "--seed", "--quiet", "--python", sys.executable, venv)
+    run("uv", "venv", "--clear", "--seed", "--quiet", "--python", python, venv)
     package = f"triton-stencil[{DEVICE}] @ {source}"
     run("uv", "pip", "install", "--quiet", "--python", venv, "--overrides", OVERRIDES, package)
     return venv
@@ -66,7 +66,7 @@ def main() -> None:
         run("git", "clone", "--quiet", ROOT, source)
         run("uv", "build", "--quiet", "--wheel", "--out-dir", folder, source)
         serve(folder, install(folder, next(folder.glob("*.whl")).as_uri()))
-        venv = install(folder, f"git+{ROOT.as_uri()}")
+        venv = install(folder, f"git+{ROOT.as_uri()}", *sys.argv[1:])
         serve(folder, venv)
         install_as_the_image_does(folder, venv, source)
         serve(folder, venv)

@@ -8,5 +8,5 @@ nvidia-smi -L
 export STENCIL_DEVICE=gpu
 ./run pytest -m 'long or not long'
 ./run ci/differential.sh
-./run stencil bench --json "$out/bench.json" --chart "$out/bench.png"
+./run stencil bench --full --json "$out/bench.json" --chart "$out/bench.png"
 ./run python ci/overhead.py

@@ -28,7 +28,7 @@ def main() -> int:
             )
         ]
         (folder / "workloads").write_text("\n".join(map(json.dumps, workloads)))
-        flags = "--at-once 128 --interfaces grpc --peers vllm-guidance --repeats 1"
+        flags = "--at-once 128 --interfaces grpc --peers vllm-guidance --repeats 48 --full"
         command = ["stencil", "bench", folder / "workloads", "--model", model, *flags.split()]
         command += ["--engine", '{"load_format": "dummy"}', "--json", folder / "figures"]
         subprocess.run(command, check=True)

@@ -25,7 +25,7 @@ def _find(*names: str) -> Any:
 
 NewRequestData = _find("vllm.v1.core.sched.output:NewRequestData")
 if not (NewRequestData and _find("vllm.sampling_params:StructuredOutputsParams")):
-    raise SetupError(f"vLLM {vllm.__version__} is too old for Stencil; use 0.11.1 or later")
+    raise SetupError(f"vLLM {vllm.__version__} is too old for Stencil; use 0.11 or later")
 
 
 def resolve_class(name: str) -> Any:
@@ -143,8 +143,9 @@ def _tool_parsers() -> Any:
     return _find(*(f"{home}:ToolParserManager" for home in homes))
 
 
-def load_chat_support() -> None:
-    """These imports take seconds, which no request should wait for."""
+def load_chat_support(tokenizer: Any) -> None:
+    """These take seconds the first time, which no request should wait for."""
+    mistral_grammar_factory(tokenizer)
     _chat_protocol()
     can_stream_tool_calls()
     has_tool_parser("hermes")
@@ -290,8 +291,16 @@ def is_model_runner_v1(runner: Any) -> bool:
     return hasattr(runner, "_update_states")
 
 
-def can_resend_requests() -> bool:
-    return "prefill_token_ids" in _new_request_options()
+def can_resend_requests(scheduler: Any) -> bool:
+    """Whether the scheduler has all that jump-forward builds on."""
+    needs = ("_make_cached_request_data", "_free_request", "max_model_len", "finished_req_ids")
+    limits = ("max_num_scheduled_tokens", "max_num_running_reqs", "num_lookahead_tokens")
+    of_cache = ("allocate_slots", "get_blocks", "get_block_ids")
+    return (
+        "prefill_token_ids" in _new_request_options()
+        and all(hasattr(scheduler, name) for name in needs + limits)
+        and all(hasattr(scheduler.kv_cache_manager, name) for name in of_cache)
+    )
 
 
 @cache

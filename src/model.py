@@ -23,6 +23,7 @@ class TritonPythonModel:
         instance = Instance.read(arguments)
         instance.prepare_environment()
         # Imported late: vLLM reads the environment then, and auto-completion needs none of it.
+        import triton_stencil.compat  # noqa: F401  First, since it names a vLLM that is too old.
         from triton_stencil.backend.service import Service
         from triton_stencil.engine.settings import Settings
 

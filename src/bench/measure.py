@@ -21,6 +21,7 @@ COUNTERPARTS = {
 }
 # These take a message, and apply the chat template themselves.
 CHAT_INTERFACES = ("gateway", "chat")
+HEAVY_LOAD = 16
 WARM_UP = [
     {"json": {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"]}},
     {"grammar": 'root ::= "yes" | "no"'},
@@ -67,12 +68,19 @@ class Answer:
 
 
 def cases(
-    server: str, workloads: list[Workload], interfaces: list[str], loads: list[int]
+    server: str, workloads: list[Workload], interfaces: list[str], loads: list[int], full: bool
 ) -> list[Case]:
+    """Unless `full`, only the first workload meets other interfaces, or a heavy load."""
     if server != PRODUCT:
         interfaces = list(dict.fromkeys(COUNTERPARTS[name] for name in interfaces))
     first = [Case(w, interfaces[0], 1, True) for w in workloads if w.structured_outputs]
-    return first + [Case(w, i, n) for n, w, i in itertools.product(loads, workloads, interfaces)]
+
+    def is_wanted(case: Case) -> bool:
+        usual = (case.interface == interfaces[0], case.at_once <= HEAVY_LOAD)
+        return full or all(usual) or (any(usual) and case.workload is workloads[0])
+
+    every = (Case(w, i, n) for n, w, i in itertools.product(loads, workloads, interfaces))
+    return first + list(filter(is_wanted, every))
 
 
 class Timer:

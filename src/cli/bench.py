@@ -26,8 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--only", nargs="+", metavar="ID_OR_GROUP", help="leave out the other workloads")
     add("--at-once", nargs="+", type=_positive, default=[1, 16, 128], metavar="N")
     add("--interfaces", nargs="+", choices=measure.COUNTERPARTS, default=list(measure.COUNTERPARTS))
+    add("--full", action="store_true", help="every workload on every interface and load")
     add("--peers", nargs="+", choices=servers.PEERS, default=list(servers.PEERS))
-    add("--repeats", type=_positive, default=5, help="runs to take the median of (default: 5)")
+    add("--repeats", type=_positive, default=3, help="runs to take the median of (default: 3)")
     add("--json", type=Path, metavar="FILE", help="write every figure here")
     add("--chart", type=Path, metavar="FILE", help="draw the speed-ups here, as PNG or SVG")
 
@@ -67,7 +68,9 @@ async def _measure_all(
 ) -> tuple[list[measure.Result], dict[str, Any]]:
     render, engine = _chat_renderer(arguments.model), _engine_settings(arguments)
     agenda = {
-        name: measure.cases(name, workloads, arguments.interfaces, arguments.at_once)
+        name: measure.cases(
+            name, workloads, arguments.interfaces, arguments.at_once, arguments.full
+        )
         for name in dict.fromkeys([servers.PRODUCT, *arguments.peers])
     }
     results = []

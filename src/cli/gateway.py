@@ -10,6 +10,7 @@ from triton_stencil.cli.processes import listen
 from triton_stencil.errors import SetupError
 
 KEY_VARIABLE = "STENCIL_API_KEY"
+MAX_CONNECTIONS = 8192
 # Triton ends what is in flight before this.
 STOP_SECONDS = 25
 
@@ -49,8 +50,13 @@ def gateway_server(triton_address: str, api_key: str | None) -> Any:
     from triton_stencil.gateway.app import create_app
 
     app = create_app(triton_address, api_key)
-    options = {"log_level": "warning", "timeout_graceful_shutdown": STOP_SECONDS}
-    return uvicorn.Server(uvicorn.Config(app, **options))  # type: ignore[arg-type]
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        limit_concurrency=MAX_CONNECTIONS,
+        timeout_graceful_shutdown=STOP_SECONDS,
+    )
+    return uvicorn.Server(config)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -15,7 +15,8 @@ else:
 
 
 class Constrained(AnyScheduler):  # type: ignore[misc]
-    counters: Counters
+    def set_up(self) -> None:
+        self.counters = Counters()
 
     def _update_after_schedule(self, output: Any) -> None:
         self.counters.model_steps += bool(output.num_scheduled_tokens)

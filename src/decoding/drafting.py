@@ -44,8 +44,8 @@ class Probe:
 class Drafting(JumpForward):
     vocabulary: Vocabulary
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def set_up(self) -> None:
+        super().set_up()
         self._guessers: dict[str, Guesser] = {}
         # By step, then by request.
         self._probes: dict[int, dict[str, list[Probe]]] = {}

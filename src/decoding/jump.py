@@ -14,8 +14,8 @@ QUIET_STEPS = 8
 
 
 class JumpForward(Constrained):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def set_up(self) -> None:
+        super().set_up()
         # A worker knows only the tokens that it sampled. Sending a request again as new, with its
         # KV blocks and computed length, gives it the rest.
         self.out_of_date: set[str] = set()

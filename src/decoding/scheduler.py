@@ -16,7 +16,7 @@ from triton_stencil.decoding.constrained import Constrained
 from triton_stencil.decoding.drafting import Drafting
 from triton_stencil.decoding.grammars import GrammarRouter, logger
 from triton_stencil.decoding.jump import JumpForward
-from triton_stencil.decoding.protocol import KEY, READ_COUNTERS, Counters, DecodingSettings
+from triton_stencil.decoding.protocol import KEY, READ_COUNTERS, DecodingSettings
 
 
 def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
@@ -24,7 +24,8 @@ def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
     base = AsyncScheduler if vllm_config.scheduler_config.async_scheduling else Scheduler
     if settings.user_scheduler:
         base = compat.resolve_class(settings.user_scheduler)
-    obstacle = _obstacle_to_jumping(settings, vllm_config, kv_cache_config)
+    scheduler = base(vllm_config=vllm_config, kv_cache_config=kv_cache_config, **arguments)
+    obstacle = _obstacle_to_jumping(settings, scheduler, kv_cache_config)
     mixin: type[Constrained]
     if obstacle:
         mixin = Constrained
@@ -35,11 +36,9 @@ def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
     else:
         mixin = JumpForward
         logger.info("Jump-forward is on, without drafts of its own.")
-
-    scheduler = type("StencilScheduler", (mixin, base), {})(
-        vllm_config=vllm_config, kv_cache_config=kv_cache_config, **arguments
-    )
-    scheduler.counters = Counters()
+    # Afterwards, because only a built scheduler shows which mixin fits it.
+    scheduler.__class__ = type("StencilScheduler", (mixin, base), {})
+    scheduler.set_up()
     if vllm_config.model_config.runner_type == "generate":
         manager = arguments["structured_output_manager"]
         scheduler.vocabulary = compat.vocabulary_of(manager.tokenizer, vllm_config.model_config)
@@ -66,13 +65,16 @@ def _die_with(parent: Any) -> None:
             process.kill()
 
 
-def _obstacle_to_jumping(settings: DecodingSettings, config: Any, kv_cache: Any) -> str | None:
+def _obstacle_to_jumping(settings: DecodingSettings, scheduler: Any, kv_cache: Any) -> str | None:
+    config = scheduler.vllm_config
     # Each of these keeps state about a request that sending it to the worker again would upset.
     obstacles = {
         "the model does not generate": config.model_config.runner_type != "generate",
         "model.json turns it off": not settings.jump_forward,
         "model.json names a scheduler_cls": settings.user_scheduler,
-        "this vLLM release cannot be told of unsampled tokens": not compat.can_resend_requests(),
+        "this vLLM release cannot be told of unsampled tokens": not compat.can_resend_requests(
+            scheduler
+        ),
         "the model has recurrent or cross-attention layers": not compat.is_plain_attention(
             kv_cache
         ),

@@ -67,7 +67,7 @@ class Engine:
             own.tool_call_parser,
             settings.reasoning_parser,
         )
-        compat.load_chat_support()
+        compat.load_chat_support(tokenizer)
         await plans.wait_until_ready()
         return JobMaker(settings, family, plans)
 

@@ -22,7 +22,8 @@ Phrases = Annotated[list[Phrase], Field(max_length=MAX_PHRASES)]
 
 
 def _count_or_flag(value: Any) -> Any:
-    return {True: 1, False: None}[value] if isinstance(value, bool) else value
+    flag = str(value).lower() if isinstance(value, bool | str) else ""
+    return {"true": 1, "false": None}.get(flag, value)
 
 
 class SamplingFields(ConstraintFields, ChatFields):
@@ -55,8 +56,10 @@ class SamplingFields(ConstraintFields, ChatFields):
     skip_special_tokens: Boolean | None = None
     spaces_between_special_tokens: Boolean | None = None
     lora_name: str | None = None
+    # Older releases of NVIDIA's OpenAI frontend always send it.
+    best_of: Annotated[Integer, Field(ge=1, le=1)] = 1
 
     def for_vllm(self) -> dict[str, Any]:
         ours = {*ConstraintFields.model_fields, *ChatFields.model_fields, "n", "lora_name"}
-        names = self.model_fields_set - ours
+        names = self.model_fields_set - ours - {"best_of"}
         return {name: getattr(self, name) for name in names}

@@ -18,6 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from support.schemas import PERSON, PERSON_PROMPT, TICKET, TICKET_PROMPT, chat, record, string
 from support.server import SETTINGS
+from triton_stencil.bench.workloads import read_workloads
 
 CONTEXT = 320
 COMMAND = 'root ::= "git " ("commit" | "rebase") " --interactive " [a-z]{1,6} " --no-verify"'
@@ -205,7 +206,14 @@ def main():
     parser.add_argument("scheduling", choices=["sync", "async"])
     parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
     parser.add_argument("--speculative", action="store_true")
+    parser.add_argument(
+        "--workloads", type=Path, help="run the structured ones of this file instead"
+    )
     arguments = parser.parse_intermixed_args()
+    if arguments.workloads:
+        workloads = read_workloads(arguments.workloads, ["structured"])
+        SCENARIOS.update({w.id: [(chat(w.prompt), w.parameters())] for w in workloads})
+        arguments.scenarios = [workload.id for workload in workloads]
     asynchronous = arguments.scheduling == "async"
     emulate_gpu_scheduling(arguments.runner, asynchronous)
     engine = Engine(asynchronous, arguments.speculative)

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
@@ -114,3 +115,25 @@ def test_tensor_parallelism_of_two(tmp_path):
     with tiny_server(tmp_path, {"tensor_parallel_size": 2}, env=environment) as server:
         jsonschema.validate(json.loads(server.text("Hi", guided_json=TICKET, seed=1)), TICKET)
         assert server.settled("stencil:tokens_jumped_total") > 10
+
+
+@pytest.mark.long
+def test_a_gateway_client_that_stops_reading_loses_only_its_own_answer(tmp_path):
+    with tiny_server(tmp_path, {}) as server, socket.socket() as stalled:
+        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        stalled.connect(("127.0.0.1", server.ports["gateway"]))
+        body = {"model": "vllm_model", "prompt": "Hi", "stream": True, "logprobs": 20}
+        data = json.dumps(body | ENDLESS | {"n": 64})
+        head = f"POST /v1/completions HTTP/1.1\r\nHost: a\r\nContent-Length: {len(data)}\r\n\r\n"
+        stalled.sendall((head + data).encode())
+        client = server.openai()
+
+        def others_are_served_until_it_is_cancelled():
+            messages = [{"role": "user", "content": "Hi"}]
+            answer = client.chat.completions.create(
+                model="vllm_model", messages=messages, extra_body={"guided_choice": ["ok"]}
+            )
+            assert answer.choices[0].message.content == "ok"
+            return server.metric("stencil:requests_total", outcome="CANCELLED")
+
+        assert wait_for(others_are_served_until_it_is_cancelled) == 1

@@ -1,8 +1,10 @@
+import dataclasses
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from vllm.sampling_params import StructuredOutputsParams
 
 from support.schemas import PERSON, PERSON_PROMPT, TICKET, TICKET_PROMPT
 from support.server import Refused
@@ -102,3 +104,17 @@ def test_prompts_stay_out_of_the_log(server):
     with pytest.raises(Refused):
         server.text("Kumquat ledger " * 3000)
     assert "Kumquat" not in server.log.read_text()
+
+
+def test_a_request_as_nvidias_openai_frontend_sends_it(server):
+    constraint = dataclasses.asdict(StructuredOutputsParams(json=json.dumps(TICKET)))
+    sampling = {"frequency_penalty": 0.0, "presence_penalty": 0.0, "n": 1, "best_of": 1}
+    sampling |= {"temperature": 0.7, "top_p": 1.0, "ignore_eos": False, "max_tokens": 64}
+    sampling |= {"structured_outputs": json.dumps(constraint)}
+    flags = {"return_num_input_tokens": True, "return_num_output_tokens": True}
+    flags |= {"stream": True, "exclude_input_in_output": True, "return_logprobs": False}
+    chunks = server.responses(TICKET_PROMPT, sampling, **flags)
+    assert json.loads("".join(chunk["text_output"][0] for chunk in chunks)).keys() == set(
+        TICKET["required"]
+    )
+    assert 20 < sum(chunk["num_output_tokens"][0] for chunk in chunks) < 40
