@@ -17,6 +17,7 @@ LIMITS = LLParserLimits(
 )
 # xgrammar has no such limits, and an ambiguous grammar gets slower as its text grows.
 MASK_SECONDS = 0.2
+MAX_OPENING_BYTES = 50_000
 # How far ahead forced text is looked for at a time.
 FORCED_BYTES = 64
 
@@ -160,10 +161,10 @@ def compile_grammar(
         start = LLMatcher(vocabulary.llguidance, source, log_level=0, limits=LIMITS)
         if start.is_error():
             raise InvalidRequest(start.get_error())
-        # Only a mask puts the limit on lexer states in force, and that is what bounds forced text.
-        (masked := start.deep_copy()).compute_bitmask()
-        prototype = start if masked.is_error() else masked
-        return lambda: LlguidanceParser(prototype.deep_copy())
+        # Later forced text is bounded by the step limits, which hold from the first real mask on.
+        if len(start.deep_copy().compute_ff_bytes()) > MAX_OPENING_BYTES:
+            raise InvalidRequest(f"it opens with over {MAX_OPENING_BYTES:,} bytes of fixed text")
+        return lambda: LlguidanceParser(start.deep_copy())
 
     import xgrammar  # It imports torch, which takes seconds.
 

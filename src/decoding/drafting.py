@@ -98,6 +98,8 @@ class Drafting(JumpForward):
             self._guessers[request.request_id] = Guesser(
                 self.vocabulary, request.prompt_token_ids, grammar
             )
+            if grammar:
+                grammar.mask()  # It puts llguidance's step limits in force, before any guess.
         guesser = self._guessers[request.request_id]
         guesser.catch_up(request.output_token_ids)
         jumps = request.sampling_params.logprobs is None

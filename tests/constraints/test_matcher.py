@@ -9,6 +9,7 @@ from triton_stencil.constraints.matcher import Matcher, TokenRules
 from triton_stencil.constraints.thinking import Thinking, ThinkingMatcher
 from triton_stencil.constraints.types import Constraint
 from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.errors import InvalidRequest
 
 BYTES = Vocabulary.of_bytes()
 CONSTRAINTS = [
@@ -106,6 +107,9 @@ def test_endless_forced_text_is_taken_a_piece_at_a_time(constraint):
 
 def test_llguidance_gives_up_on_endless_forced_text():
     matcher = start(Constraint("regex", "[xy]a{99999999}"))
+    assert allowed(matcher) == list(b"xy")
     matcher.consume(ord("x"))
     assert not matcher.consume_forced(200)
     assert matcher.parser.failure()
+    with pytest.raises(InvalidRequest, match="fixed text"):
+        start(Constraint("regex", "a{60000}"))

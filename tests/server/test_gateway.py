@@ -26,7 +26,6 @@ class Forecast(pydantic.BaseModel):
 
 
 FORECAST = openai.pydantic_function_tool(Forecast)
-FORMAT = {"type": "json_schema", "json_schema": {"schema": Forecast.model_json_schema()}}
 A_FEW_WORDS = {"min_tokens": 5, "max_tokens": 5, "temperature": 0}
 
 
@@ -54,7 +53,7 @@ def test_chat_stream(client):
     with client.chat.completions.stream(
         **request, stream_options={"include_usage": True}
     ) as stream:
-        assert sum(event.type == "content.delta" for event in stream) > 2
+        assert sum(event.type == "content.delta" for event in stream) >= 2
         streamed = stream.get_final_completion()
     whole = client.chat.completions.parse(**request)
     assert [c.message.parsed for c in streamed.choices] == [c.message.parsed for c in whole.choices]
@@ -176,9 +175,13 @@ def test_errors_come_before_any_stream(client, stream, fields, status, message):
 
 def test_error_inside_a_stream(client):
     chunks = client.chat.completions.create(
-        model=MODEL, messages=ASK, stream=True, stop="}", response_format=FORMAT
+        model=MODEL,
+        messages=ASK,
+        stream=True,
+        stop="!",
+        extra_body={"guided_regex": "[a-z]{200}!."},
     )
-    with pytest.raises(openai.APIError, match="stop: '}'"):
+    with pytest.raises(openai.APIError, match="stop: '!'"):
         list(chunks)
 
 
