@@ -99,7 +99,8 @@ async def started(name: str, engine: dict[str, Any], scratch: Path) -> AsyncIter
         try:
             processes.wait_until_ready(process, ready)
         except SetupError:
-            raise SetupError(f"{name} did not start:\n{log.read_text()[-4000:]}") from None
+            lines = [line[:300] for line in log.read_text().splitlines() if line[:1] not in "|+"]
+            raise SetupError("\n".join([f"{name} did not start:", *lines[-80:]])) from None
         async with (
             aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=None)

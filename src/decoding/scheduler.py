@@ -24,7 +24,9 @@ def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
     base = AsyncScheduler if vllm_config.scheduler_config.async_scheduling else Scheduler
     if settings.user_scheduler:
         base = compat.resolve_class(settings.user_scheduler)
-    scheduler = base(vllm_config=vllm_config, kv_cache_config=kv_cache_config, **arguments)
+    scheduler = _with_mixin(Constrained, base)(
+        vllm_config=vllm_config, kv_cache_config=kv_cache_config, **arguments
+    )
     obstacle = _obstacle_to_jumping(settings, scheduler, kv_cache_config)
     mixin: type[Constrained]
     if obstacle:
@@ -37,7 +39,7 @@ def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
         mixin = JumpForward
         logger.info("Jump-forward is on, without drafts of its own.")
     # Afterwards, because only a built scheduler shows which mixin fits it.
-    scheduler.__class__ = type("StencilScheduler", (mixin, base), {})
+    scheduler.__class__ = _with_mixin(mixin, base)
     scheduler.set_up()
     if vllm_config.model_config.runner_type == "generate":
         manager = arguments["structured_output_manager"]
@@ -47,6 +49,10 @@ def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
     if parent := multiprocessing.parent_process():
         threading.Thread(target=_die_with, args=[parent], daemon=True).start()
     return scheduler
+
+
+def _with_mixin(mixin: type, base: type) -> Any:
+    return type("StencilScheduler", (mixin, base), {})
 
 
 def _read_counters(core: Any) -> tuple[dict[str, int], dict[str, float]]:
