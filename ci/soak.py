@@ -94,13 +94,14 @@ async def one_request(client: Any, number: int) -> str:
     return "served"
 
 
-def memory(server: Server) -> int:
+def memory(server: Server) -> Counter[str]:
+    """In MB, by the processes' names."""
     root = psutil.Process(server.process.pid)
-    total = 0
+    sizes: Counter[str] = Counter()
     for process in [root, *root.children(recursive=True)]:
         with suppress(psutil.NoSuchProcess):
-            total += process.memory_full_info().pss
-    return total
+            sizes[process.name()] += process.memory_full_info().pss // 1_000_000
+    return sizes
 
 
 async def soak(server: Server, count: int, at_once: int) -> bool:
@@ -113,13 +114,13 @@ async def soak(server: Server, count: int, at_once: int) -> bool:
             outcomes[await one_request(client, number)] += 1
             if outcomes.total() % (count // 10) == 0:
                 readings.append(memory(server))
-                print(f"{outcomes.total()} done, {readings[-1] / 1e6:.0f} MB", flush=True)
+                print(f"{outcomes.total()} done, MB: {dict(readings[-1])}", flush=True)
 
     async with triton.InferenceServerClient(server.address("grpc")) as client:
         await asyncio.gather(*(send(client) for _ in range(at_once)))
     server.settled("stencil:requests_total")
     left = server.metric("stencil:requests_running") + server.metric("stencil:requests_waiting")
-    growth = readings[-1] / readings[4] - 1
+    growth = readings[-1].total() / readings[4].total() - 1
     print(dict(outcomes), f"; {left:.0f} left in the engine; memory {growth:+.1%} after warm-up")
     faults = any(outcome.startswith("FAULT") for outcome in outcomes)
     return (
