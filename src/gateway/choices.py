@@ -29,8 +29,8 @@ async def enveloped(
         "model": body.model,
     }
     choices = []
-    async with aclosing(pieces):
-        async for piece in pieces:
+    async with aclosing(_first_seen_in_order(pieces)) as ordered:
+        async for piece in ordered:
             choice = {
                 "index": piece.index,
                 "finish_reason": piece.finish_reason,
@@ -47,6 +47,17 @@ async def enveloped(
             "total_tokens": usage.input_tokens + usage.output_tokens,
         }
         yield {**envelope, "choices": choices, "usage": counts}
+
+
+async def _first_seen_in_order(pieces: AsyncGenerator[Piece, None]) -> AsyncGenerator[Piece, None]:
+    """OpenAI's client fails if a choice appears before those with lower indexes."""
+    seen = 0
+    async with aclosing(pieces):
+        async for piece in pieces:
+            for index in range(seen, piece.index):
+                yield Piece(index)
+            seen = max(seen, piece.index + 1)
+            yield piece
 
 
 def ranked(position: Json, count: int) -> tuple[Json, list[Json]]:

@@ -17,7 +17,7 @@ from support.schemas import TICKET
 from support.server import Refused, serving, wait_for
 from triton_stencil.cli.triton import write_model
 
-ENDLESS = {"max_tokens": 4000, "ignore_eos": True, "n": 16}
+ENDLESS = {"max_tokens": 4000, "ignore_eos": True, "n": 24}
 
 
 @contextmanager

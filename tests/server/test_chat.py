@@ -41,7 +41,7 @@ def test_forced_calls(server, choice):
 
 def test_calls_jump_forward(server):
     steps = server.settled("stencil:model_steps_total")
-    server.chat("Weather?", tools=TOOLS, tool_choice=named("get_weather"))
+    server.chat("Weather?", tools=TOOLS, tool_choice=named("get_weather"), temperature=0)
     assert server.settled("stencil:model_steps_total") - steps <= 5
 
 

@@ -109,7 +109,7 @@ def test_stop_string_may_end_an_open_ended_pattern(server):
 def test_stop_token_waits_for_the_value(server):
     full_stop = 30
     sampling = {"stop_token_ids": [full_stop], "logit_bias": {full_stop: 100}}
-    assert server.text("Hi", guided_json=record(a=string(3)), **sampling) == '{"a": "..."}'
+    assert server.text("Hi", guided_regex="[a.]{3}b", **sampling) == "...b"
     assert server.text("Hi", guided_regex=r"\.{2,9}x?", **sampling) in ("..", "...")
 
 
