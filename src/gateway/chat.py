@@ -1,5 +1,6 @@
 """/v1/chat/completions"""
 
+from collections.abc import AsyncGenerator
 from typing import Any, ClassVar
 
 from triton_stencil.errors import InvalidRequest
@@ -23,6 +24,9 @@ class ChatBody(Body):
             messages=self.messages, logprobs=self.top_logprobs if self.logprobs else None
         )
         usage = Usage()
+        return self.answer(backend.generate(self.model, inputs, usage), usage)
+
+    def answer(self, pieces: AsyncGenerator[Piece, None], usage: Usage) -> Events:
         begun: set[int] = set()
 
         def as_choice(piece: Piece) -> Json:
@@ -32,6 +36,8 @@ class ChatBody(Body):
                 message["content"] = piece.text
             elif not self.stream:
                 message["content"] = None
+            if not self.stream:
+                message["refusal"] = None
             if piece.reasoning:  # Clients know it by either name.
                 message["reasoning"] = message["reasoning_content"] = piece.reasoning
             if piece.tool_calls:
@@ -39,7 +45,7 @@ class ChatBody(Body):
             return {"delta" if self.stream else "message": message, "logprobs": self._scores(piece)}
 
         kind = "chat.completion.chunk" if self.stream else "chat.completion"
-        return enveloped(self, kind, backend.generate(self.model, inputs, usage), usage, as_choice)
+        return enveloped(self, kind, pieces, usage, as_choice)
 
     def _scores(self, piece: Piece) -> Json | None:
         if not self.logprobs:
@@ -48,7 +54,7 @@ class ChatBody(Body):
         content = [
             {**_score(own), "top_logprobs": list(map(_score, top))} for own, top in positions
         ]
-        return {"content": content}
+        return {"content": content, "refusal": None}
 
 
 def _score(entry: Json) -> Json:

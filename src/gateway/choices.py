@@ -29,7 +29,7 @@ async def enveloped(
         "model": body.model,
     }
     choices = []
-    async with aclosing(_first_seen_in_order(pieces)) as ordered:
+    async with aclosing(_first_seen_in_order(pieces) if body.stream else pieces) as ordered:
         async for piece in ordered:
             choice = {
                 "index": piece.index,
@@ -50,11 +50,14 @@ async def enveloped(
 
 
 async def _first_seen_in_order(pieces: AsyncGenerator[Piece, None]) -> AsyncGenerator[Piece, None]:
-    """OpenAI's client fails if a choice appears before those with lower indexes."""
+    """OpenAI's client fails if a choice appears before those with lower indexes.
+
+    It also counts twice the logprobs of a choice's first chunk, so that chunk has none.
+    """
     seen = 0
     async with aclosing(pieces):
         async for piece in pieces:
-            for index in range(seen, piece.index):
+            for index in range(seen, piece.index + bool(piece.logprobs)):
                 yield Piece(index)
             seen = max(seen, piece.index + 1)
             yield piece

@@ -52,12 +52,16 @@ class Delivery(Response):
             named = "type" in first
             await send({"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS})
             await write(_framed(first))
+            sent = 1
             try:
                 async for event in events:
                     await write(_framed(event))
+                    sent += 1
             except ApiError as error:
                 body = error.body()
-                await write(_framed({**body["error"], **body, "type": "error"} if named else body))
+                if named:
+                    body |= {**body["error"], "type": "error", "sequence_number": sent}
+                await write(_framed(body))
             return await write("" if named else "data: [DONE]\n\n", more=False)
 
 

@@ -28,6 +28,7 @@ class ResponseWriter:
             "status": "in_progress",
             "error": None,
             "incomplete_details": None,
+            "metadata": None,
             "store": False,
             **echoed,
         }
@@ -50,22 +51,28 @@ class ResponseWriter:
         if not self._output and self._open is None:
             for name in ("created", "in_progress"):
                 yield self._event(name, response={**self._response, "output": []})
+        # The rest of the open call comes before any text, which would close it.
+        rest = list(itertools.takewhile(lambda call: "id" not in call, piece.tool_calls))
+        yield from self._add_calls(rest)
         for kind, text in (("reasoning", piece.reasoning), ("message", piece.text)):
             if text:
                 yield from self._continue(kind)
                 yield self._write(text)
-        for call in piece.tool_calls:
-            function = call.get("function", {})
-            if "id" in call:
-                yield from self._begin("function_call", call_id=call["id"], name=function["name"])
-            if function.get("arguments"):
-                yield self._write(function["arguments"])
+        yield from self._add_calls(piece.tool_calls[len(rest) :])
         if self._open is None:
             yield from self._continue("message")
         if piece.finish_reason:
             yield from self._finish(
                 "incomplete" if piece.finish_reason == "length" else "completed"
             )
+
+    def _add_calls(self, calls: list[Json]) -> Iterator[Json]:
+        for call in calls:
+            function = call.get("function", {})
+            if "id" in call:
+                yield from self._begin("function_call", call_id=call["id"], name=function["name"])
+            if function.get("arguments"):
+                yield self._write(function["arguments"])
 
     def _continue(self, kind: str) -> Iterator[Json]:
         if self._open is None or self._open["type"] != kind:
@@ -109,6 +116,9 @@ class ResponseWriter:
             "input_tokens": self._usage.input_tokens,
             "output_tokens": self._usage.output_tokens,
             "total_tokens": self._usage.input_tokens + self._usage.output_tokens,
+            # The API requires these, and the backend does not count them.
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": 0},
         }
         ending = {"status": status, "output": self._output, "usage": usage}
         if status == "incomplete":
