@@ -15,6 +15,12 @@ STATUSES = {
     "UNAVAILABLE": 503,
 }
 OPENAI_CODES = {"UNAUTHENTICATED": "invalid_api_key", "NOT_FOUND": "not_found"}
+# Clients act on these codes, as by trimming a conversation. vLLM tells the cases only in words.
+CODES_BY_PHRASE = {
+    "maximum context length": "context_length_exceeded",
+    "maximum model length": "context_length_exceeded",
+    "no such model": "model_not_found",
+}
 
 
 class ApiError(Exception):
@@ -29,5 +35,6 @@ class ApiError(Exception):
 
     def body(self) -> dict[str, Any]:
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        code = OPENAI_CODES.get(self.code, self.code.lower())
+        narrower = (code for phrase, code in CODES_BY_PHRASE.items() if phrase in str(self))
+        code = next(narrower, OPENAI_CODES.get(self.code, self.code.lower()))
         return {"error": {"message": str(self), "type": kind, "param": None, "code": code}}
