@@ -119,7 +119,9 @@ class Backend:
     ) -> AsyncGenerator[dict[str, list[Any]], None]:
         model, _, adapter = model.partition(ADAPTER_MARK)
         if adapter:
-            parameters = {**inputs.get("sampling_parameters", {}), "lora_name": adapter}
+            parameters = {"lora_name": adapter, **inputs.get("sampling_parameters", {})}
+            if parameters["lora_name"] != adapter:
+                raise ApiError("INVALID_ARG", "lora_name: model names another adapter; keep one")
             inputs = inputs | {"sampling_parameters": parameters}
         tensors = [_tensor(name, value) for name, value in inputs.items() if value is not None]
 

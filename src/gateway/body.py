@@ -4,18 +4,25 @@ from typing import Any, ClassVar
 
 from pydantic import model_validator
 
+from triton_stencil.errors import InvalidRequest
 from triton_stencil.request.fields import Boolean, Fields, unknown_key
 from triton_stencil.request.sampling import SamplingFields
 
-# They label a request for its sender, and do not bear on the answer.
-LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier")
+# They label a request for its sender or a cache, and do not bear on the answer.
+LABELS = (
+    *("user", "metadata", "safety_identifier", "service_tier"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
+)
 # Features that the gateway lacks, with the values that ask for nothing.
 UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "store": (False,),
     "previous_response_id": (),
     "conversation": (),
     "background": (False,),
-    "include": ([],),
+    # Clients that store nothing ask for it to send thoughts back. Ours go back as plain text.
+    "include": ([], ["reasoning.encrypted_content"]),
+    "context_management": ([],),
+    "moderation": (),
     "truncation": ("disabled",),
     "max_tool_calls": (),
     "audio": (),
@@ -28,6 +35,7 @@ UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "best_of": (1,),
     "suffix": ("",),
 }
+GIVEN_TWICE = "'{}' is given twice with different values; keep one"
 
 
 class StreamOptions(Fields):
@@ -39,6 +47,7 @@ class Body(Fields):
     """What every generation endpoint takes."""
 
     renamed: ClassVar[dict[str, str]] = {}
+    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = UNSUPPORTED
 
     model: str
     stream: Boolean = False
@@ -54,20 +63,23 @@ class Body(Fields):
         own: dict[str, Any] = {"passed_on": {}}
         known = cls.model_fields.keys() - {"passed_on"}
         for key, item in value.items():
-            if item is None or key in LABELS or item in UNSUPPORTED.get(key, ()):
+            if item is None or key in LABELS or item in cls.unsupported.get(key, ()):
                 continue
-            if key in UNSUPPORTED:
+            if key in cls.unsupported:
                 raise ValueError(f"'{key}' is not supported by this server; leave it out")
             if key in known:
                 own[key] = item
             elif (name := cls.renamed.get(key, key)) not in SamplingFields.model_fields:
                 raise ValueError(unknown_key(key, [*known, *SamplingFields.model_fields]))
             elif own["passed_on"].setdefault(name, item) != item:
-                raise ValueError(f"'{name}' is given twice with different values; keep one")
+                raise ValueError(GIVEN_TWICE.format(name))
         return own
 
     def inputs(self, **parameters: Any) -> dict[str, Any]:
         given = {key: value for key, value in parameters.items() if value is not None}
+        for name, value in given.items():
+            if self.passed_on.get(name, value) != value:
+                raise InvalidRequest(f"body: {GIVEN_TWICE.format(name)}")
         return {
             "sampling_parameters": self.passed_on | given,
             "stream": self.stream,

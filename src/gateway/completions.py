@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field
 
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.gateway.backend import Backend, Piece, Usage
-from triton_stencil.gateway.body import Body
+from triton_stencil.gateway.body import UNSUPPORTED, Body
 from triton_stencil.gateway.choices import Events, Json, enveloped, ranked
 from triton_stencil.request.fields import Boolean, Integer, one_or_many
 
@@ -20,6 +20,9 @@ MAX_PROMPTS = 128
 
 
 class CompletionBody(Body):
+    # A completion has no place for calls.
+    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = UNSUPPORTED | {"tools": ([],)}
+
     prompt: Annotated[
         list[str], Field(min_length=1, max_length=MAX_PROMPTS), BeforeValidator(one_or_many)
     ]

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator
 
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.gateway.backend import Backend, Usage
-from triton_stencil.gateway.body import Body
+from triton_stencil.gateway.body import UNSUPPORTED, Body
 from triton_stencil.gateway.choices import Events, Json
 from triton_stencil.gateway.response_events import ResponseWriter
 from triton_stencil.request.fields import Fields, quoted
@@ -19,6 +19,8 @@ class Text(Fields):
 
 class Reasoning(Fields):
     effort: str | None = None
+    # It leaves the choice to the server, which gives the thoughts whole.
+    summary: Literal["auto"] = "auto"
 
 
 def _as_items(value: Any) -> Any:
@@ -27,6 +29,11 @@ def _as_items(value: Any) -> Any:
 
 class ResponsesBody(Body):
     renamed: ClassVar[dict[str, str]] = {"max_output_tokens": "max_tokens"}
+    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = UNSUPPORTED | {
+        "prompt": (),
+        "logprobs": (False,),
+        "top_logprobs": (0,),
+    }
 
     input: Annotated[list[Json], BeforeValidator(_as_items)]
     instructions: str | None = None
@@ -40,7 +47,7 @@ class ResponsesBody(Body):
         answer = self.text.format
         choice = self.tool_choice
         inputs = self.inputs(
-            messages=self._messages(),
+            messages=self.messages(),
             tools=[_nested(tool, "function") for tool in self.tools],
             tool_choice=choice if isinstance(choice, str) else _nested(choice, "function"),
             response_format=_nested(answer, "json_schema") if answer != Text().format else None,
@@ -62,7 +69,7 @@ class ResponsesBody(Body):
         pieces = backend.generate(self.model, inputs, usage)
         return writer.stream(pieces) if self.stream else writer.whole(pieces)
 
-    def _messages(self) -> list[Json]:
+    def messages(self) -> list[Json]:
         messages: list[Json] = []
         if self.instructions:
             messages.append({"role": "system", "content": self.instructions})
@@ -70,8 +77,7 @@ class ResponsesBody(Body):
             message = _as_message(item, f"input/{number}")
             # What the API lists as separate items, a chat template takes as one turn.
             if messages and _continues_turn(messages[-1], message):
-                calls = [*messages[-1].get("tool_calls", ()), *message.get("tool_calls", ())]
-                messages[-1] |= message | ({"tool_calls": calls} if calls else {})
+                messages[-1] = _joined(messages[-1], message)
             else:
                 messages.append(message)
         return messages
@@ -79,7 +85,18 @@ class ResponsesBody(Body):
 
 def _continues_turn(last: Json, message: Json) -> bool:
     both_assistant = last["role"] == message["role"] == "assistant"
-    return both_assistant and last.keys() & message.keys() <= {"role", "tool_calls"}
+    # Nothing may stand between calls and their results.
+    shared = {"role", "tool_calls", "content"} if "tool_calls" in last else {"role"}
+    return both_assistant and last.keys() & message.keys() <= shared
+
+
+def _joined(last: Json, message: Json) -> Json:
+    lists = (last.keys() & message.keys()) - {"role"}
+    return last | message | {key: _as_list(last[key]) + _as_list(message[key]) for key in lists}
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [{"type": "text", "text": value}]
 
 
 def _nested(flat: Json, kind: str) -> Json:
