@@ -3,14 +3,15 @@
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from triton_stencil.errors import InvalidRequest
 
 MAX_DEPTH = 100
 _QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_Option = TypeVar("_Option")
 
 
 class Scanner:
@@ -60,6 +61,12 @@ class Scanner:
             raise self.error(f"groups nest more than {MAX_DEPTH} deep; flatten them", at)
         yield
         self.depth -= 1
+
+    def between_bars(self, read_one: Callable[[], _Option]) -> list[_Option]:
+        options = [read_one()]
+        while self.take("|"):
+            options.append(read_one())
+        return options
 
     def quantifier(self, counts: re.Pattern[str]) -> tuple[int, int | None] | None:
         """`counts` reads a counted repetition into three groups: least, separator and most."""

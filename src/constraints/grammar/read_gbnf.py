@@ -42,7 +42,7 @@ class _Reader(Scanner):
                     head.start(),
                 )
             places[head[1]] = head.start()
-            self.bodies[head[1]] = self.alternatives()
+            self.bodies[head[1]] = tree.either(self.between_bars(self.sequence))
         return Grammar(assemble("root", self.body_of, places, self), "root")
 
     def body_of(self, call: Call) -> Node:
@@ -52,12 +52,6 @@ class _Reader(Scanner):
         if _MACRO.match(self.text, call.at):
             remedy = "xgrammar's macros are not read, so send a structural tag instead"
         raise self.error(f"rule {call.name!r} is not defined; {remedy}", call.at)
-
-    def alternatives(self) -> Node:
-        options = [self.sequence()]
-        while self.take("|"):
-            options.append(self.sequence())
-        return tree.either(options)
 
     def sequence(self) -> Node:
         items = []
@@ -74,7 +68,7 @@ class _Reader(Scanner):
         if self.take("("):
             is_hint = self.take("=")  # xgrammar's note of what follows a rule; it adds no text.
             with self.nested(start):
-                body = self.alternatives()
+                body = tree.either(self.between_bars(self.sequence))
             if not self.take(")"):
                 raise self.error("this ( is never closed; add )", start)
             return tree.EMPTY if is_hint else body

@@ -33,7 +33,7 @@ _ESCAPES = {"a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13}
 def parse(pattern: str, meaning: Meaning, flags: str = "") -> Node:
     """Raises `InvalidRequest`, or `UnsupportedPattern` for what needs backtracking."""
     reader = _Reader(pattern, meaning, flags)
-    node = reader.alternatives()
+    node = tree.either(reader.between_bars(reader.sequence))
     if not reader.done():
         raise reader.error(r"this ) closes nothing; write \) for the character")
     return node
@@ -52,12 +52,6 @@ class _Reader(Scanner):
 
     def unsupported(self, feature: str, remedy: str) -> UnsupportedPattern:
         return UnsupportedPattern(f"{self.place(self.at)}: {feature} cannot be enforced; {remedy}")
-
-    def alternatives(self) -> Node:
-        options = [self.sequence()]
-        while self.take("|"):
-            options.append(self.sequence())
-        return tree.either(options)
 
     def sequence(self) -> Node:
         items = []
@@ -132,7 +126,7 @@ class _Reader(Scanner):
         elif not self.read(_NAME) and self.sees("?"):
             raise self.error("unknown kind of group; write (?:...) for a plain one", start)
         with self.nested(start):
-            body = self.alternatives()
+            body = tree.either(self.between_bars(self.sequence))
         if not self.take(")"):
             raise self.error(r"this ( is never closed; add ), or write \( for the character", start)
         self.flags, self.negated = outer
