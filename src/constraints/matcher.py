@@ -1,6 +1,6 @@
 """Follows one generation through its plan, a token at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,9 +87,7 @@ class Matcher:
             for token in self._stops:
                 allow(row, token)
         else:
-            forbid(row, self.vocabulary.eos)
-            if not row.any():
-                allow(row, self.vocabulary.eos)
+            self._forbid_ending(row, (self.vocabulary.eos,))
 
     def forced_tokens(self) -> list[int]:
         """What the grammar says must come next, as far as it is known; EOS if it must end."""
@@ -129,6 +127,12 @@ class Matcher:
             row &= self._allowed_mask
         for token in self._bad_word_ends():
             forbid(row, token)
+
+    def _forbid_ending(self, row: Any, stops: Iterable[int]) -> None:
+        for token in stops:
+            forbid(row, token)
+        if not row.any():
+            allow(row, self.vocabulary.eos)
 
     def _forbidden_text(self) -> tuple[bytes, ...]:
         return tuple(self._guards[-1].forbidden()) if self._guards else ()

@@ -72,10 +72,7 @@ class ThinkingMatcher(Matcher):
             for token in range(self.vocabulary.size, len(row) * 32):
                 forbid(row, token)
             self._apply_rules(row)
-            for token in self._stops:
-                forbid(row, token)
-            if not row.any():
-                allow(row, self.vocabulary.eos)
+            self._forbid_ending(row, self._stops)
             return
         super().fill_mask(row)
         others = {Phase.BEFORE: [self._thinking.start], Phase.GAP: self._breaks}
