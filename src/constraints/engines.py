@@ -1,5 +1,6 @@
 """One small interface over llguidance and xgrammar."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -20,6 +21,12 @@ MASK_SECONDS = 0.2
 MAX_OPENING_BYTES = 50_000
 # How far ahead forced text is looked for at a time.
 FORCED_BYTES = 64
+# With more tokens than this to choose from, a grammar that names tokens forces nothing.
+MAX_TRIED = 64
+# In llguidance's forced bytes, this starts the number of a token.
+_TOKEN_MARK = b"\xff"
+_ONE_TOKEN = re.compile(r"<\[(\d{1,9})-\1\]>")
+_NAMED_TOKEN = re.compile(r'Token\(|"type": "token')
 
 
 class Parser(Protocol):
@@ -48,24 +55,99 @@ class Parser(Protocol):
         """Why the engine gave up, such as a limit on work; empty while it has not."""
 
 
+class LlguidanceGrammar:
+    """Its parsers share one lexer, in which the error of one is an error for all, for good."""
+
+    def __init__(self, grammar: str, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.has_failed = False
+        named = {int(token) for token in _ONE_TOKEN.findall(grammar)} if "<[" in grammar else ()
+        # Once forced, these are as long as their number, but roll back by their text's length.
+        self.irreversible = {t for t in named if not vocabulary.llguidance.is_special_token(t)}
+        self._source = LLMatcher.grammar_from_lark(grammar)
+        self._start = self._compile()
+
+    def _compile(self) -> LLMatcher:
+        start = LLMatcher(self.vocabulary.llguidance, self._source, log_level=0, limits=LIMITS)
+        if start.is_error():
+            raise InvalidRequest(start.get_error())
+        # Later forced text is bounded by the step limits, which hold from the first real mask on.
+        if len(start.deep_copy().compute_ff_bytes()) > MAX_OPENING_BYTES:
+            raise InvalidRequest(f"it opens with over {MAX_OPENING_BYTES:,} bytes of fixed text")
+        return start
+
+    def new_parser(self) -> "LlguidanceParser":
+        """Blocks to compile again if an earlier parser has failed."""
+        if self.has_failed:
+            self._start = self._compile()
+            self.has_failed = False
+        return LlguidanceParser(self, self._start)
+
+    def retire(self, start: LLMatcher) -> None:
+        if start is self._start:
+            self.has_failed = True
+
+
 class LlguidanceParser:
-    def __init__(self, matcher: LLMatcher) -> None:
-        self._matcher = matcher
+    def __init__(self, grammar: LlguidanceGrammar, start: LLMatcher) -> None:
+        self._grammar = grammar
+        self._start = start
+        self._matcher = start.deep_copy()
+        self._tokens: list[int] = []
+        self._forced: list[int] | None = None
+        # llguidance keeps its last mask through a rollback, and gives it out again after other
+        # text of the same shape. So a copy that makes no masks trails behind, to start over from.
+        self._masked_at = 0
+        self._spare: LLMatcher | None = None
+        self._spare_at = 0
 
     def consume(self, token: int) -> bool:
-        return not self._matcher.is_stopped() and self._matcher.try_consume_tokens([token]) == 1
+        if self._matcher.is_stopped() or self._matcher.try_consume_tokens([token]) != 1:
+            return False
+        self._tokens.append(token)
+        self._forced = None
+        return True
 
     def rollback(self, count: int) -> None:
-        self._matcher.rollback(count)
+        kept = len(self._tokens) - count
+        reversible = self._grammar.irreversible.isdisjoint(self._tokens[kept:])
+        del self._tokens[kept:]
+        self._forced = None
+        if kept < self._spare_at:
+            self._spare, self._spare_at = None, 0
+        if reversible and self._masked_at <= kept:
+            self._matcher.rollback(count)
+        elif not self._matcher.is_error():
+            self._spare = self._spare or self._start.deep_copy()
+            self._spare.consume_tokens(self._tokens[self._spare_at :])
+            self._matcher, self._spare_at, self._masked_at = self._spare.deep_copy(), kept, 0
 
     def fill_mask(self, row: Any) -> None:
-        self._matcher.unsafe_compute_mask_ptr(row.ctypes.data, row.nbytes)
+        if forced := self.forced_tokens(()):
+            row.fill(0)
+            row.view(np.uint32)[forced[0] >> 5] = 1 << (forced[0] & 31)
+        else:
+            self._matcher.unsafe_compute_mask_ptr(row.ctypes.data, row.nbytes)
+            self._masked_at = len(self._tokens)
 
     def forced_tokens(self, recent: Sequence[int]) -> list[int]:
-        return self._matcher.compute_ff_tokens()
+        if self._forced is None:
+            self._forced = self._matcher.compute_ff_tokens()
+            if self._forced and not self._matcher.validate_tokens(self._forced[:1]):
+                self._forced = self._respelled()
+        return self._forced
+
+    def _respelled(self) -> list[int]:
+        """For text that the tokenizer normalises, or turns into a special token."""
+        text = self.forced_bytes()[:FORCED_BYTES]
+        for end in range(len(text), 0, -1):
+            for token in self._grammar.vocabulary.ids_of(text[:end]):
+                if self._matcher.validate_tokens([token]):
+                    return [token]
+        return []
 
     def forced_bytes(self) -> bytes:
-        return self._matcher.compute_ff_bytes()
+        return self._matcher.compute_ff_bytes().partition(_TOKEN_MARK)[0]
 
     def is_whole(self) -> bool:
         return self._matcher.is_accepting()
@@ -74,13 +156,16 @@ class LlguidanceParser:
         return self._matcher.is_stopped() and not self._matcher.is_error()
 
     def failure(self) -> str:
-        return self._matcher.get_error()
+        if error := self._matcher.get_error():
+            self._grammar.retire(self._start)
+        return error
 
 
 class XgrammarParser:
-    def __init__(self, matcher: Any, vocabulary: Vocabulary) -> None:
+    def __init__(self, matcher: Any, vocabulary: Vocabulary, names_tokens: bool) -> None:
         self._matcher = matcher
         self._vocabulary = vocabulary
+        self._names_tokens = names_tokens
         self._failure = ""
         self._forced: bytes | None = None
 
@@ -97,6 +182,8 @@ class XgrammarParser:
 
         started = time.thread_time()
         self._matcher.fill_next_token_bitmask(torch.from_numpy(row))
+        if used := self._vocabulary.size % 32:  # It can set the bits past the last token.
+            row[-1] &= (1 << used) - 1
         if time.thread_time() - started > MASK_SECONDS:
             self._failure = f"finding the next tokens took over {MASK_SECONDS} s"
 
@@ -124,8 +211,21 @@ class XgrammarParser:
         return self._forced
 
     def _only_next_byte(self) -> int | None:
-        starts = self._vocabulary.first_bytes[self._allowed()]
-        return int(starts[0]) if len(starts) and 0 <= starts.min() == starts.max() else None
+        allowed = self._allowed()
+        starts = self._vocabulary.first_bytes[allowed]
+        if not (len(starts) and 0 <= starts.min() == starts.max()):
+            return None
+        # A token that the grammar names is a way on that no byte leads to.
+        if self._names_tokens and (
+            len(allowed) > MAX_TRIED or not all(map(self._is_text, allowed))
+        ):
+            return None
+        return int(starts[0])
+
+    def _is_text(self, token: int) -> bool:
+        if accepted := bool(self._matcher.accept_string(self._vocabulary.tokens[token])):
+            self._matcher.rollback(1)
+        return accepted
 
     def is_whole(self) -> bool:
         if self._failure or not self._matcher.accept_token(self._vocabulary.eos):
@@ -157,14 +257,7 @@ def compile_grammar(
 ) -> Callable[[], Parser]:
     """Return a maker of parsers. Blocks, without the GIL; raises `InvalidRequest`."""
     if format == "lark":
-        source = LLMatcher.grammar_from_lark(grammar)
-        start = LLMatcher(vocabulary.llguidance, source, log_level=0, limits=LIMITS)
-        if start.is_error():
-            raise InvalidRequest(start.get_error())
-        # Later forced text is bounded by the step limits, which hold from the first real mask on.
-        if len(start.deep_copy().compute_ff_bytes()) > MAX_OPENING_BYTES:
-            raise InvalidRequest(f"it opens with over {MAX_OPENING_BYTES:,} bytes of fixed text")
-        return lambda: LlguidanceParser(start.deep_copy())
+        return LlguidanceGrammar(grammar, vocabulary).new_parser
 
     import xgrammar  # It imports torch, which takes seconds.
 
@@ -174,4 +267,5 @@ def compile_grammar(
         compiled = build(grammar)
     except Exception as error:  # xgrammar raises a different class at each stage.
         raise InvalidRequest(str(error)) from None
-    return lambda: XgrammarParser(xgrammar.GrammarMatcher(compiled), vocabulary)
+    names_tokens = _NAMED_TOKEN.search(grammar) is not None
+    return lambda: XgrammarParser(xgrammar.GrammarMatcher(compiled), vocabulary, names_tokens)

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -72,9 +73,10 @@ class Vocabulary:
 
     def id_of(self, text: str) -> int | None:
         """The one token that is this text, if there is one."""
-        wanted = text.encode()
-        same = [token for token in self.starting_with(wanted) if self.tokens[token] == wanted]
-        return same[0] if text and same else None
+        return next(self.ids_of(text.encode()), None) if text else None
+
+    def ids_of(self, text: bytes) -> Iterator[int]:
+        return takewhile(lambda token: self.tokens[token] == text, self.starting_with(text))
 
     @cached_property
     def first_bytes(self) -> Any:
@@ -95,4 +97,6 @@ class Vocabulary:
     def xgrammar(self) -> Any:
         import xgrammar  # It imports torch, which takes seconds.
 
-        return xgrammar.TokenizerInfo(self.tokens, stop_token_ids=[self.eos])
+        # llguidance names an unused id after its number. xgrammar would take that for text.
+        texts = [b"" if text == b"<[%d]>" % id else text for id, text in enumerate(self.tokens)]
+        return xgrammar.TokenizerInfo(texts, stop_token_ids=[self.eos])
