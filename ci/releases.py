@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import jsonschema
-from live import MODEL, ROOT, Server, schemas, serving_model
+from live import MODEL, ROOT, Refused, Server, schemas, serving_model
 
 # The torch, torchvision and torchaudio that each release's CPU build works with.
 TORCH = {
@@ -28,6 +28,11 @@ TORCH = {
 }
 # It has no CPU build. Its Python runs on the kernels of this checkout's vllm-cpu.
 OFFICIAL = "0.36.0"
+PAST_THE_WORKERS_TABLES = [
+    {"allowed_token_ids": list(range(1025))},
+    {"stop_token_ids": list(range(100, 228)), "min_tokens": 1},
+    {"bad_words": ["1" * 600, "2" * 600]},
+]
 INTERPRETED = {"TRITON_INTERPRET": "1", "VLLM_TARGET_DEVICE": "cpu", "CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -75,6 +80,11 @@ def exercise(server: Server) -> None:
     assert "".join(chunk["text_output"][0] for chunk in chunks).removeprefix("é").isdigit()
     assert server.text("One, two,", max_tokens=1, **greedy) == " three"
     assert server.chat("Say hello.", max_tokens=2, **greedy)["text_output"].startswith("Hello")
+    for rules in PAST_THE_WORKERS_TABLES:  # Served or refused, but the engine must live.
+        try:
+            server.text("Hi", max_tokens=1, **rules)
+        except Refused as refusal:
+            assert str(refusal).startswith("INVALID_ARG"), refusal
     for stream in (False, True):
         sampling = {"tools": schemas.TOOLS, "tool_choice": schemas.named("get_weather")}
         deltas = [

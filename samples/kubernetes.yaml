@@ -17,13 +17,14 @@ spec:
         - name: stencil
           image: stencil
           command: [stencil, serve, --model, HuggingFaceTB/SmolLM2-360M-Instruct]
-          args: [--gateway-host, 0.0.0.0]
+          args: [--gateway-host, 0.0.0.0, --metrics-address=0.0.0.0]
           env:
             - name: STENCIL_API_KEY
               valueFrom:
                 secretKeyRef: {name: stencil, key: api-key}
           ports:
             - {name: gateway, containerPort: 9000}
+            - {name: metrics, containerPort: 8002}
           resources:
             limits: {nvidia.com/gpu: 1}
           volumeMounts:

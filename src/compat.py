@@ -6,6 +6,7 @@ import inspect
 import pkgutil
 from contextlib import suppress
 from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,15 @@ def top_k_ends_engine(llm: Any) -> bool:
     from vllm.platforms import current_platform
 
     return llm.vllm_config.speculative_config is not None and current_platform.is_cpu()
+
+
+def is_model_runner_v2(llm: Any) -> bool:
+    return bool(getattr(llm.vllm_config, "use_v2_model_runner", not _has_model_runner_v1()))
+
+
+@cache
+def _has_model_runner_v1() -> bool:
+    return find_spec("vllm.v1.worker.gpu_model_runner") is not None
 
 
 def tokenizer_of(llm: Any) -> Any:
@@ -328,6 +338,28 @@ def is_plain_attention(kv_cache_config: Any) -> bool:
             specs = getattr(group.kv_cache_spec, "kv_cache_specs", {"": group.kv_cache_spec})
             kinds += [type(spec).__name__.removesuffix("Spec") for spec in specs.values()]
     return bool(kinds) and all(kind in plain for kind in kinds)
+
+
+def reads_within_a_step(config: Any, kv_cache_config: Any) -> bool:
+    """Whether each row of a step sees the KV that the step's other rows write."""
+    managers = (getattr(g, "manager_config", None) for g in kv_cache_config.kv_cache_groups)
+    params = (getattr(manager, "params", None) for manager in managers)
+    return not (
+        getattr(config.parallel_config, "use_ubatching", False)
+        or not all(getattr(p, "same_step_hits", True) for p in params)
+        # Releases before 0.36 have no such flag for it.
+        or any(name.startswith("Inkling") for name in config.model_config.architectures)
+    )
+
+
+def shares_images_once(config: Any) -> bool:
+    """Whether an image may be gone from the workers' cache once its request has been sent."""
+    media = config.model_config.multimodal_config
+    return getattr(media, "mm_processor_cache_type", None) == "shm"
+
+
+def is_diffusion(config: Any) -> bool:
+    return bool(getattr(config.model_config, "is_diffusion", False))
 
 
 def zeroes_new_blocks(scheduler: Any) -> bool:

@@ -11,6 +11,7 @@ import triton_python_backend_utils as pb_utils
 class Instance:
     model: str
     version: str
+    name: str
     decoupled: bool
     reports_vllm_metrics: bool
     # Under KIND_GPU, the device that Triton chose.
@@ -24,6 +25,7 @@ class Instance:
         return cls(
             arguments["model_name"],
             arguments["model_version"],
+            arguments["model_instance_name"],
             pb_utils.using_decoupled_model_transaction_policy(config),
             metrics.get("string_value", "").lower() == "true",
             int(arguments["model_instance_device_id"]) if on_gpu else None,

@@ -1,9 +1,11 @@
 """Publishes the tally through Triton's metrics endpoint."""
 
+import ctypes
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
+from triton_stencil.backend.instance import Instance
 from triton_stencil.engine.tally import Labels, Tally
 
 OURS = {
@@ -53,9 +55,9 @@ def _buckets(context: int) -> dict[str, list[float]]:
 class Metrics:
     """Its methods block."""
 
-    def __init__(self, tally: Tally, labels: dict[str, str], context: int, vllms: bool) -> None:
+    def __init__(self, tally: Tally, instance: Instance, context: int, vllms: bool) -> None:
         self._tally = tally
-        self._labels = labels
+        self._instance = instance
         self._buckets = _buckets(context)
         self._metrics: dict[tuple[str, Labels], Any] = {}
         try:
@@ -78,8 +80,11 @@ class Metrics:
     def _metric(self, name: str, labels: Labels) -> Any:
         if (name, labels) not in self._metrics:
             options = {"buckets": self._buckets[name]} if name in self._buckets else {}
-            family = self._families[name]
-            self._metrics[name, labels] = family.Metric(self._labels | dict(labels), **options)
+            shared = {"model": self._instance.model, "version": self._instance.version}
+            if self._kind(name) == "GAUGE":  # Instances would overwrite each other's.
+                shared["model_instance"] = self._instance.name
+            metric = self._families[name].Metric(shared | dict(labels), **options)
+            self._metrics[name, labels] = metric
         return self._metrics[name, labels]
 
     def publish(self) -> None:
@@ -91,5 +96,10 @@ class Metrics:
                     update(value)
 
     def close(self) -> None:
-        self._metrics.clear()  # Triton wants them gone before their families.
-        self._families.clear()
+        for name in self._families:
+            if self._kind(name) == "GAUGE":
+                self._tally.set(name, 0)
+        self.publish()
+        # Triton would free a series that another instance, or a reloaded model, still writes to.
+        for kept in (*self._metrics.values(), *self._families.values()):
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))

@@ -63,12 +63,19 @@ class Reply:
         if error:
             send_error(self._sender, error)
         else:
-            flags = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL if final else 0
-            outputs = build_outputs(self.request, choices)
-            self._sender.send(pb_utils.InferenceResponse(output_tensors=outputs), flags)
+            if self.request.is_raw_stream:
+                # NVIDIA's OpenAI frontend garbles a tool call that comes several members at a time.
+                *earlier, choices[0] = choices[0].cut_after_quotes()
+                for part in earlier:
+                    self._respond([part], 0)
+            self._respond(choices, pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL if final else 0)
         if final:
             self._sender = None  # It keeps the model loaded.
         return final
+
+    def _respond(self, choices: list[Delta], flags: int) -> None:
+        outputs = build_outputs(self.request, choices)
+        self._sender.send(pb_utils.InferenceResponse(output_tensors=outputs), flags)
 
     def abandon(self, error: StencilError) -> bool:
         """After `send` has raised: end with `error`, or return True if even that has failed."""

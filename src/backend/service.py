@@ -11,8 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-import triton_python_backend_utils as pb_utils
-
+from triton_stencil.backend import shutdown
 from triton_stencil.backend.instance import Instance
 from triton_stencil.backend.log import log_failure, log_warning
 from triton_stencil.backend.metrics import Metrics
@@ -26,6 +25,7 @@ from triton_stencil.errors import InvalidRequest, SetupError, StencilError, Unav
 from triton_stencil.request.generation import FIELD_NAMES, parse_request
 
 HOUSEKEEPING_SECONDS = 0.5
+SHUTTING_DOWN = "the server is shutting down; retry elsewhere"
 
 
 class Service:
@@ -46,31 +46,38 @@ class Service:
         self._engine.supervisor.on_death = self._outbox.fail_all
         self._metrics = Metrics(
             self._tally,
-            {"model": instance.model, "version": instance.version},
+            instance,
             self._engine.supervisor.llm.model_config.max_model_len,
             settings.reports_vllm_metrics,
         )
         gc.freeze()  # A collection then skips all that vLLM has loaded.
-        self._garbage = False
+        self._garbage = self._draining = False
         self._closing = threading.Event()
         self._housekeeper = threading.Thread(target=self._keep_house, name="stencil-housekeeping")
         self._housekeeper.start()
 
     def is_ready(self) -> bool:
         try:
-            return self._engine.supervisor.llm is not None
+            self._require_ready()
         except Unavailable:
             return False
+        return True
+
+    def _require_ready(self) -> None:
+        if self._draining:
+            raise Unavailable(SHUTTING_DOWN)
+        self._engine.supervisor.llm  # noqa: B018  It raises while the engine is down.
 
     def submit(self, triton_request: Any) -> None:
         """Never raises: that would fail every request of Triton's batch."""
         sender = triton_request.get_response_sender()
         try:
             inputs = read_inputs(triton_request)
-            self._engine.supervisor.llm  # noqa: B018  It raises while the engine is down.
+            self._require_ready()
             if inputs.get("health_check"):
                 return send_text(sender, json.dumps({"adapters": self._engine.adapters.names}))
-            request = parse_request(inputs, triton_request.parameters(), self._settings.style)
+            style, ignored = self._settings.style, self._settings.own.ignored_parameters
+            request = parse_request(inputs, triton_request.parameters(), style, ignored)
             if request.stream and not self._instance.decoupled:
                 raise InvalidRequest("stream: this model is not decoupled; leave it out")
             self._admit(Reply(sender, request, self._outbox.announce))
@@ -119,6 +126,7 @@ class Service:
     def _keep_house(self) -> None:
         in_service = time.monotonic()
         while not self._closing.wait(HOUSEKEEPING_SECONDS):
+            self._draining = shutdown.was_announced()
             with suppress(Exception):  # A dead engine has nothing to add; requests report it.
                 self._on_loop(self._engine.supervisor.collect_counters()).result(timeout=2)
             self._metrics.publish()
@@ -127,17 +135,10 @@ class Service:
                 # only when the last of its requests is gone.
                 self._garbage = False
                 gc.collect()
-            if not (self._running and self._triton_is_leaving()):
+            if not (self._running and shutdown.has_begun()):
                 in_service = time.monotonic()
             elif time.monotonic() - in_service > self._settings.own.drain_seconds:
-                self._outbox.fail_all(Unavailable("the model is shutting down; retry elsewhere"))
-
-    def _triton_is_leaving(self) -> bool:
-        """Triton tells a backend nothing until its requests end, and crashes if that takes long."""
-        try:
-            return not pb_utils.is_model_ready(self._instance.model, self._instance.version)
-        except pb_utils.TritonModelException:
-            return True
+                self._outbox.fail_all(Unavailable(SHUTTING_DOWN))
 
     def close(self) -> None:
         self._closing.set()

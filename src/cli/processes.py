@@ -15,15 +15,18 @@ import psutil
 
 from triton_stencil.errors import SetupError
 
-# Triton's own exit timeout is 30 s.
-STOP_SECONDS = 40
+# Triton's own default, and what a server gets beyond it before it is killed.
+EXIT_SECONDS = 30
+GRACE_SECONDS = 10
 PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @contextmanager
-def running(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+def running(
+    command: Sequence[str], exit_seconds: float = EXIT_SECONDS, **options: Any
+) -> Iterator[subprocess.Popen[bytes]]:
     # A session of its own: Ctrl-C then reaches only us, and we can name all that it starts.
     server = subprocess.Popen(
         command,
@@ -38,7 +41,7 @@ def running(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen
         try:
             server.terminate()
             with suppress(subprocess.TimeoutExpired):
-                server.wait(STOP_SECONDS)
+                server.wait(exit_seconds + GRACE_SECONDS)
         finally:
             members = session_members(server.pid)
             for member in members:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from triton_stencil import DRAIN_VARIABLE
 from triton_stencil.cli import gateway, processes, triton
 from triton_stencil.errors import SetupError
 
@@ -31,10 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
         "--model-repository",
-        type=Path,
-        default=Path("model_repository"),
+        action="append",
         metavar="DIR",
-        help="a Triton model repository (default: ./model_repository)",
+        help="a Triton model repository; may be repeated (default: ./model_repository)",
     )
     source.add_argument(
         "--model", metavar="NAME_OR_FOLDER", help=f"serve this model as {triton.MODEL_NAME}"
@@ -42,6 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="address to bind (default: loopback)")
     for name, port in PORTS.items():
         parser.add_argument(f"--{name}-port", type=int, default=port, help=f"default: {port}")
+    parser.add_argument(
+        "--exit-timeout-secs",
+        type=int,
+        default=processes.EXIT_SECONDS,
+        help="how long Triton may take to stop (default: %(default)s)",
+    )
     gateway.add_gateway_arguments(parser)
     parser.set_defaults(passed_on=[])
 
@@ -58,18 +64,22 @@ def run(arguments: argparse.Namespace) -> int:
         tempfile.TemporaryDirectory(prefix="stencil-") as scratch,
     ):
         command = triton.triton_command(Path(scratch))
-        command.append(f"--model-repository={_repository(arguments, Path(scratch))}")
+        command += [f"--model-repository={r}" for r in _repositories(arguments, Path(scratch))]
+        command.append(f"--exit-timeout-secs={arguments.exit_timeout_secs}")
         command += triton.listening_flags(arguments.host, ports) + arguments.passed_on
         triton.make_room_for_large_bodies()
+        drain_file = Path(scratch) / "drain"
+        environment = triton.triton_environment() | {DRAIN_VARIABLE: str(drain_file)}
         with (
             _gateway_running(grpc, arguments.api_key, listener),
-            processes.running(command, env=triton.triton_environment()) as server,
+            processes.running(command, arguments.exit_timeout_secs, env=environment) as server,
         ):
             try:
                 processes.wait_until_ready(server, f"http://{http}/v2/health/ready")
                 print(_greeting(f"http://{http}", arguments.gateway_port), flush=True)
                 raise SetupError(_wait_for_failure(server))
             except KeyboardInterrupt:
+                drain_file.touch()
                 return 0
 
 
@@ -99,17 +109,22 @@ def _wait_for_failure(server: subprocess.Popen[bytes]) -> str:
     return f"tritonserver exited with status {server.returncode}"
 
 
-def _repository(arguments: argparse.Namespace, scratch: Path) -> Path:
+def _repositories(arguments: argparse.Namespace, scratch: Path) -> list[str]:
     if arguments.model:
         folder = Path(arguments.model).expanduser()
         model = str(folder.resolve()) if folder.is_dir() else arguments.model
-        return triton.write_model(scratch / "models", {"model": model})
-    if not arguments.model_repository.is_dir():
+        return [str(triton.write_model(scratch / "models", {"model": model}))]
+    return [_repository(given) for given in arguments.model_repository or ["model_repository"]]
+
+
+def _repository(given: str) -> str:
+    if "://" in given:  # Cloud storage, which is Triton's to read.
+        return given
+    if not Path(given).is_dir():
         raise SetupError(
-            f"there is no folder {arguments.model_repository}; "
-            "give --model-repository DIR or --model NAME_OR_FOLDER"
+            f"there is no folder {given}; give --model-repository DIR or --model NAME_OR_FOLDER"
         )
-    return Path(arguments.model_repository.resolve())
+    return str(Path(given).resolve())
 
 
 def _greeting(url: str, gateway_port: int) -> str:

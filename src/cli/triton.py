@@ -16,6 +16,12 @@ from triton_stencil.errors import SetupError
 MODEL_NAME = "vllm_model"
 MODEL_CONFIG = 'backend: "vllm"\ninstance_group [{ count: 1, kind: KIND_MODEL }]\n'
 STACK_BYTES = 136 << 20
+ENGINE_DEFAULTS = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    # On a CPU, oneDNN keeps a kernel for each batch size that it meets. Its 1,024 take gigabytes.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
+}
 # Where NVIDIA's container images have Triton.
 IMAGE_ROOT = Path("/opt/tritonserver")
 
@@ -72,7 +78,7 @@ def host_in_url(host: str) -> str:
 
 def engine_environment() -> dict[str, str]:
     """The environment for anything that runs vLLM."""
-    environment = {"VLLM_NO_USAGE_STATS": "1", "VLLM_CPU_KVCACHE_SPACE": "1", **os.environ}
+    environment = {**ENGINE_DEFAULTS, **os.environ}
     # The stub finds its packages through the first Python on PATH.
     _prepend(environment, "PATH", Path(sys.executable).parent)
     return environment

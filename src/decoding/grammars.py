@@ -124,6 +124,7 @@ class GrammarRouter:
         self._compiled = LRUCache(CACHE_WEIGHT, getsizeof=lambda entry: entry[0])
         vocabulary.build_indexes()
         manager.backend = self
+        manager.enable_in_reasoning = True  # Some models bring a parser that would hold masks back.
         manager.grammar_init = self.grammar_init
 
     def grammar_init(self, request: Any) -> None:

@@ -32,6 +32,9 @@ class JumpForward(Constrained):
         return bool(super().has_requests())
 
     def all_expect_jumps(self) -> bool:
+        # vLLM masks a speculator's drafts only in a step that was started early.
+        if self.vllm_config.speculative_config is not None:
+            return False
         return self.get_request_counts()[1] == 0 and all(
             r.use_structured_output and self.quiet_steps.get(r.request_id, 0) < QUIET_STEPS
             for r in self.running

@@ -32,7 +32,11 @@ def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
     if obstacle:
         mixin = Constrained
         logger.info("Jump-forward is off: %s.", obstacle)
-    elif settings.drafts and vllm_config.speculative_config is None:
+    elif (
+        settings.drafts
+        and vllm_config.speculative_config is None
+        and compat.reads_within_a_step(vllm_config, kv_cache_config)
+    ):
         mixin = Drafting
         logger.info("Jump-forward and drafts are on.")
     else:
@@ -45,6 +49,8 @@ def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
         manager = arguments["structured_output_manager"]
         scheduler.vocabulary = compat.vocabulary_of(manager.tokenizer, vllm_config.model_config)
         GrammarRouter(manager, scheduler.vocabulary, jumps=not obstacle)
+    if not obstacle:
+        _collect_awaited_steps_at_once()
     setattr(EngineCore, READ_COUNTERS, _read_counters)
     if parent := multiprocessing.parent_process():
         threading.Thread(target=_die_with, args=[parent], daemon=True).start()
@@ -53,6 +59,19 @@ def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
 
 def _with_mixin(mixin: type, base: type) -> Any:
     return type("StencilScheduler", (mixin, base), {})
+
+
+def _collect_awaited_steps_at_once() -> None:
+    """vLLM would collect such a step in a pass of its own, take that for idleness, and sleep."""
+    one_pass = EngineCore.step_with_batch_queue
+
+    def step(core: Any) -> tuple[Any, bool]:
+        outputs, executed = one_pass(core)
+        if executed and outputs is None and not core.scheduler.has_requests():
+            outputs, _ = one_pass(core)
+        return outputs, executed
+
+    EngineCore.step_with_batch_queue = step
 
 
 def _read_counters(core: Any) -> tuple[dict[str, int], dict[str, float]]:
@@ -86,6 +105,7 @@ def _obstacle_to_jumping(settings: DecodingSettings, scheduler: Any, kv_cache: A
         ),
         "pipeline parallelism is in use": config.parallel_config.pipeline_parallel_size > 1,
         "a KV connector is in use": config.kv_transfer_config is not None,
+        "images are cached in shared memory": compat.shares_images_once(config),
         "custom logits processors are in use": config.model_config.logits_processors,
     }
     return next((reason for reason, applies in obstacles.items() if applies), None)

@@ -61,6 +61,7 @@ def _seed_by_position(runner: Any) -> None:
         for row, generator in batch.generators.items():
             state = runner.requests[batch.req_ids[row]]
             place = state.num_computed_tokens + step.num_scheduled_tokens[state.req_id]
+            place -= len(step.scheduled_spec_decode_tokens.get(state.req_id, ()))
             generator.manual_seed(hash((state.sampling_params.seed, place)))
         return outcome
 

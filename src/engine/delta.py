@@ -1,5 +1,6 @@
 """What one choice has produced since it last reported."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -31,6 +32,12 @@ class Delta:
 
     def emptied(self) -> "Delta":
         return replace(self, text="", reasoning="", tool_calls=[], num_tokens=0, logprobs=[])
+
+    def cut_after_quotes(self) -> list["Delta"]:
+        """Parts that `extend` would join to this. The last carries all but the text."""
+        *texts, last = re.split(r'(?<=")(?!\Z)', self.text)
+        blank = replace(self.emptied(), finish_reason=None)
+        return [*(replace(blank, text=text) for text in texts), replace(self, text=last)]
 
 
 # Takes a choice's index and its news. It must not block.

@@ -10,6 +10,7 @@ from triton_stencil.chat.family import Family
 from triton_stencil.chat.tools import Calling, plan_calls
 from triton_stencil.constraints.thinking import Thinking
 from triton_stencil.constraints.types import Plan
+from triton_stencil.engine import limits
 from triton_stencil.engine.plans import Plans
 from triton_stencil.engine.settings import Settings
 from triton_stencil.errors import InvalidRequest
@@ -44,13 +45,14 @@ class JobMaker:
 
     async def make(self, llm: Any, request: GenerationRequest, adapter: Any) -> Job:
         sampling = request.sampling
-        if (sampling.top_k or 0) > 0 and compat.top_k_ends_engine(llm):
-            raise InvalidRequest("top_k: cannot go with speculative_config on a CPU; leave it out")
+        limits.check_top_k(llm, sampling)
         chat = calling = None
         if sampling.messages or sampling.tools:
             self.family.require_chat()
             chat, calling = await asyncio.to_thread(self._read_chat, request)
         plan = await self._plan(request, calling)
+        if plan is None:
+            await limits.check_token_rules(llm, sampling)
         field = "messages" if sampling.messages else "text_input"
         try:
             if sampling.messages:

@@ -41,6 +41,7 @@ class OwnSettings(Fields):
     max_restarts: Annotated[Integer, Field(ge=0)] = 5
     drain_seconds: Annotated[Number, Field(ge=0)] = 15
     stream_pause_seconds: Annotated[Number, Field(ge=0)] = 0.25
+    ignored_parameters: tuple[str, ...] = ()
     tool_call_parser: str | None = None
     chat_template: str | None = None
 

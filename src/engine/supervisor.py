@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from triton_stencil import compat
@@ -68,10 +69,14 @@ class Supervisor:
         loggers = stat_loggers(self._tally) if self._settings.reports_vllm_metrics else None
         llm = await asyncio.to_thread(
             lambda: AsyncLLM.from_engine_args(
-                self._settings.engine_arguments(), stat_loggers=loggers
+                self._settings.engine_arguments(),
+                usage_context=UsageContext.OPENAI_API_SERVER,  # It picks a server's batch limits.
+                stat_loggers=loggers,
             )
         )
         try:
+            if compat.is_diffusion(llm.vllm_config):
+                raise SetupError("model.json: model: Stencil does not serve diffusion models")
             compat.skip_constraint_validation(llm)
             await llm.collective_rpc(ATTACH)
         except BaseException:

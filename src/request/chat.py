@@ -31,6 +31,7 @@ class ImageUrl(Fields):
 
 
 class Part(Fields):
+    ignored: ClassVar[tuple[str, ...]] = ("prompt_cache_breakpoint",)
     type: Literal["text", "image_url"]
     text: str | None = None
     image_url: ImageUrl | None = None
@@ -56,7 +57,7 @@ class CalledFunction(Fields):
 
 
 class Call(Fields):
-    ignored: ClassVar[tuple[str, ...]] = ("index",)
+    ignored: ClassVar[tuple[str, ...]] = ("index", "provider_specific_fields")
     id: str
     type: Literal["function"] = "function"
     function: CalledFunction
@@ -67,8 +68,13 @@ def _as_parts(content: Any) -> Any:
 
 
 class Message(Fields):
-    # OpenAI's clients send an answer back with these still on it.
-    ignored: ClassVar[tuple[str, ...]] = ("annotations", "parsed", "refusal")
+    # Clients send an answer back with these still on it.
+    ignored: ClassVar[tuple[str, ...]] = (
+        "annotations",
+        "parsed",
+        "refusal",
+        "provider_specific_fields",
+    )
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[list[Part], BeforeValidator(_as_parts)] | None = None
     name: str | None = None
@@ -134,7 +140,9 @@ class ChatFields(Fields):
     chat_template_kwargs: (
         Annotated[dict[str, Any], AfterValidator(_template_options), OR_JSON_TEXT] | None
     ) = None
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high"] | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
+        None
+    )
     tools: Annotated[list[Tool], Field(max_length=MAX_TOOLS), OR_JSON_TEXT] | None = None
     tool_choice: Annotated[ToolChoice, BeforeValidator(_as_choice)] = ToolChoice(type="auto")
     parallel_tool_calls: Boolean = True

@@ -1,6 +1,6 @@
 """A request's input tensors and parameters, to one typed request."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,6 +44,12 @@ class GenerationRequest:
     outputs: frozenset[str]
 
     @property
+    def is_raw_stream(self) -> bool:
+        """Whether it streams one text that only the client can make sense of."""
+        plain = not (self.stated or self.sampling.messages or self.sampling.tools)
+        return self.stream and plain and self.sampling.n == 1
+
+    @property
     def constraint_kind(self) -> str:
         if self.sampling.callable_functions:
             return "tools"
@@ -51,12 +57,12 @@ class GenerationRequest:
 
 
 def parse_request(
-    inputs: Mapping[str, Any], parameters: str, style: JsonStyle
+    inputs: Mapping[str, Any], parameters: str, style: JsonStyle, ignored: Collection[str] = ()
 ) -> GenerationRequest:
     """`parameters` is Triton's JSON text of the request parameters. Raises `InvalidRequest`."""
     sampling = _merge(
         _parse_sampling(inputs.get("sampling_parameters", ""), "sampling_parameters"),
-        _parse_sampling(parameters, "parameters"),
+        _parse_sampling(parameters, "parameters", ignored),
     )
     if chat := {name: inputs[name] for name in CHAT_INPUTS if name in inputs}:
         for name, value in chat.items():
@@ -113,14 +119,14 @@ def _limit(text: str, name: str) -> None:
         )
 
 
-def _parse_sampling(text: str, name: str) -> SamplingFields:
+def _parse_sampling(text: str, name: str, ignored: Collection[str] = ()) -> SamplingFields:
     _limit(text, name)
     try:
         given = load_json(text.strip() or "{}")
     except ValueError as error:
         raise InvalidRequest(f"{name}: {error}") from None
     if isinstance(given, dict):  # Triton reserves this prefix for itself.
-        given = {key: value for key, value in given.items() if not key.startswith("triton_")}
+        given = {k: v for k, v in given.items() if not (k.startswith("triton_") or k in ignored)}
     return SamplingFields.parse(given, name)
 
 

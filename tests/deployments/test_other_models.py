@@ -8,7 +8,7 @@ from PIL import Image
 
 from support.models import tiny_llama
 from support.schemas import TICKET, TOOLS, assert_valid_calls, record
-from support.server import Refused
+from support.server import Refused, wait_for
 
 pytestmark = pytest.mark.long
 
@@ -57,6 +57,18 @@ def test_jump_forward_can_be_turned_off(deploy, tmp_path):
     with deploy("plain", settings) as server:
         answer = server.generate("Hi", {"guided_json": TICKET}, return_num_output_tokens=True)
         assert server.settled("stencil:model_steps_total") == answer["num_output_tokens"]
+
+
+def test_metrics_outlive_a_reload(deploy, repository, tmp_path):
+    settings = tiny_llama(tmp_path / "model")
+    with deploy("reloaded", settings) as server:
+        server.text("Hi", max_tokens=1)
+        changed = settings | {"max_model_len": 256}
+        (repository / "reloaded" / "1" / "model.json").write_text(json.dumps(changed))
+        server.post("repository/models/reloaded/load")
+        wait_for(lambda: "successfully unloaded 'reloaded'" in server.log.read_text())
+        server.text("Hi", max_tokens=1)
+        assert server.settled("stencil:requests_total") == 2
 
 
 def test_a_users_scheduler_and_worker_extension_keep_routing(deploy, tmp_path):

@@ -6,6 +6,7 @@ import signal
 import socket
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import jsonschema
@@ -14,7 +15,7 @@ import pytest
 
 from support.models import tiny_llama
 from support.schemas import TICKET
-from support.server import Refused, serving, wait_for
+from support.server import Refused, inputs_of, serving, wait_for
 from triton_stencil.cli.triton import write_model
 
 ENDLESS = {"max_tokens": 4000, "ignore_eos": True, "n": 24}
@@ -31,9 +32,13 @@ def descendants(server):
     return psutil.Process(server.process.pid).children(recursive=True)
 
 
-def kill(server, name):
+def named(server, name):
     (process,) = [p for p in descendants(server) if p.name().startswith(name)]
-    process.kill()
+    return process
+
+
+def kill(server, name):
+    named(server, name).kill()
 
 
 def alive(processes):
@@ -92,20 +97,34 @@ def test_a_killed_stub_leaves_no_orphan_and_fails_the_command(tmp_path):
         assert not alive(everything)
 
 
-# It fails now and then, on a real fault: Triton's stub can segfault as the drain ends.
-@pytest.mark.long
-def test_sigterm_under_load_drains_then_exits_clean(tmp_path):
+def test_sigterm_to_triton_under_load_drains_then_exits_clean(tmp_path):
     with tiny_server(tmp_path, {"stencil": {"drain_seconds": 6}}) as server:
         everything = descendants(server)
         with server.stream() as endless, server.stream() as brief:
             start_endless(server, endless)
             brief.send("Hi", {"max_tokens": 60, "ignore_eos": True}, stream=True)
             brief.receive()
-            server.process.terminate()
+            named(server, "tritonserver").terminate()
             while not brief.receive()[1]:
                 pass
             with pytest.raises(Refused, match=r"^UNAVAILABLE: .*shutting down"):
                 endless.receive()
+        server.process.wait(60)
+        assert not alive(everything)
+        assert "tritonserver exited with status 0" in server.log.read_text()
+
+
+def test_sigterm_ends_an_http_stream_that_triton_would_wait_for(tmp_path):
+    with tiny_server(tmp_path, {"stencil": {"drain_seconds": 3}}) as server:
+        everything = descendants(server)
+        body = json.dumps(inputs_of("Hi", ENDLESS, {"stream": True}))
+        url = f"http://{server.address('http')}/v2/models/vllm_model/generate_stream"
+        with ThreadPoolExecutor() as threads:
+            answer = threads.submit(lambda: urllib.request.urlopen(url, body.encode()).read())
+            wait_for(lambda: server.metric("stencil:requests_running"))
+            server.process.terminate()
+            wait_for(lambda: health(server) == 503)
+            assert b"UNAVAILABLE: the server is shutting down" in answer.result()
         assert server.process.wait(60) == 0
         assert not alive(everything)
         assert "successfully unloaded" in server.log.read_text()

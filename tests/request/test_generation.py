@@ -137,3 +137,17 @@ def test_any_value_for_any_key_is_typed_or_refused():
         except InvalidRequest as refusal:
             assert len(str(refusal).encode()) < 400
     assert 300 < served < 4700
+
+
+def test_only_listed_request_parameters_are_ignored():
+    arguments = ({"text_input": "Hi"}, '{"x-request-id": "7", "n": 2}', NO_OPTIONS)
+    assert parse_request(*arguments, ignored=["x-request-id"]).sampling.n == 2
+    with pytest.raises(InvalidRequest, match="x-request-id"):
+        parse_request(*arguments)
+
+
+def test_a_reply_can_be_sent_back_as_litellm_returns_it():
+    extra = {"provider_specific_fields": {"refusal": None}}
+    call = {"id": "1", "function": {"name": "f"}, **extra}
+    sampling = {"messages": [{"role": "assistant", "tool_calls": [call], **extra}]}
+    assert parse(sampling, text_input="").sampling.messages[0].tool_calls[0].id == "1"

@@ -106,6 +106,17 @@ def test_prompts_stay_out_of_the_log(server):
     assert "Kumquat" not in server.log.read_text()
 
 
+def test_a_plain_stream_ends_a_response_at_each_quote(server):
+    call = '{"name": "f", "parameters": {"a": "b"}}\n'
+    sampling, counted = {"temperature": 0, "max_tokens": 30}, {"return_num_output_tokens": True}
+    chunks = server.responses(call * 4, sampling, stream=True, **counted)  # Drafts repeat it.
+    texts = [chunk["text_output"][0] for chunk in chunks]
+    assert "".join(texts) == server.text(call * 4, **sampling)
+    assert call in "".join(texts)
+    assert not any('"' in text[:-1] for text in texts)
+    assert sum(chunk["num_output_tokens"][0] for chunk in chunks) == 30
+
+
 def test_a_request_as_nvidias_openai_frontend_sends_it(server):
     constraint = dataclasses.asdict(StructuredOutputsParams(json=json.dumps(TICKET)))
     sampling = {"frequency_penalty": 0.0, "presence_penalty": 0.0, "n": 1, "best_of": 1}
