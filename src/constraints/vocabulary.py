@@ -55,11 +55,10 @@ class Vocabulary:
 
     def build_indexes(self) -> None:
         """Otherwise the first request to need each would wait for it."""
-        _ = self.xgrammar, self.line_breaks, self.first_bytes
+        _ = self.xgrammar, self.line_breaks, self.first_bytes, self.special
 
     def table(self) -> TokenTable:
-        special = [token for token in range(self.size) if self.llguidance.is_special_token(token)]
-        return TokenTable(self.tokens, special, self.eos)
+        return TokenTable(self.tokens, sorted(self.special), self.eos)
 
     def text(self, tokens: Sequence[int]) -> bytes:
         return b"".join([self.tokens[token] for token in tokens])
@@ -77,6 +76,10 @@ class Vocabulary:
 
     def ids_of(self, text: bytes) -> Iterator[int]:
         return takewhile(lambda token: self.tokens[token] == text, self.starting_with(text))
+
+    @cached_property
+    def special(self) -> frozenset[int]:
+        return frozenset(filter(self.llguidance.is_special_token, range(self.size)))
 
     @cached_property
     def first_bytes(self) -> Any:

@@ -23,9 +23,10 @@ from triton_stencil.decoding.grammars import grammar_of
 from triton_stencil.decoding.guesses import Guesser
 from triton_stencil.decoding.jump import JumpForward, samples_next
 
-# Costs, in units of one more token in a step.
+# Costs, in units of one more token in a step: a step, sampling a row, and sending a probe.
 STEP_COST = 20.0
-PROBE_COST = 0.5
+ROW_COST = 0.25
+PROBE_COST = 0.15
 MAX_PROBES = 16
 # With more requests than this sharing a step, no guess is likely enough to pay.
 MAX_REQUESTS = 16
@@ -117,8 +118,9 @@ class Drafting(JumpForward):
                 tokens += grammar.consume_forced(room - len(drafted))
             drafted += tokens
             chance *= guess.chance
-            saved = chance * (STEP_COST / len(self.running) + len(tokens))
-            if saved < len(tokens) + PROBE_COST or len(drafted) > room:
+            saved = chance * STEP_COST / len(self.running)
+            wasted = (1 - chance) * (len(tokens) + ROW_COST) + PROBE_COST
+            if saved < wasted or len(drafted) > room:
                 break
             if grammar and grammar.matcher.ended:  # The end needs no step.
                 break
@@ -177,6 +179,11 @@ class Drafting(JumpForward):
             self.counters.drafts_accepted += 1
             self.counters.tokens_jumped += len(probe.tokens) - 1
             self.out_of_date.add(request.request_id)
+        drafted = itertools.accumulate(probe.tokens for probe in probes)
+        void = list(zip(drafted, probes, strict=True))[len(rows) - 1 :]
+        self._guessers[request.request_id].rehearse(
+            [(d, result.sampled_token_ids[result.req_ids.index(p.id)][0]) for d, p in void]
+        )
         result.sampled_token_ids[rows[0]] = tokens
         request.num_computed_tokens += len(tokens) - 1
         if request.num_output_placeholders:

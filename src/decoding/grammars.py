@@ -43,6 +43,9 @@ class RequestGrammar:
         # The scheduler advances the matcher itself; vLLM reports the same tokens afterwards.
         self.unreported = 0
         self._fault = ""
+        # The last mask, which is often asked for twice, and the number of tokens before it.
+        self._mask: Any = None
+        self._masked_at = -1
 
     @contextmanager
     def contained(self) -> Iterator[None]:
@@ -82,11 +85,18 @@ class RequestGrammar:
     def rollback(self, num_tokens: int) -> None:
         with self.contained():
             self.matcher.rollback(num_tokens)
+        if len(self.matcher.tokens) < self._masked_at:
+            self._masked_at = -1
 
     def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
         bitmask.numpy()[batch_index] = self.mask()
 
     def mask(self) -> Any:
+        if self._masked_at != len(self.matcher.tokens):
+            self._mask, self._masked_at = self._compute_mask(), len(self.matcher.tokens)
+        return self._mask
+
+    def _compute_mask(self) -> Any:
         row = empty_mask(self.matcher.vocabulary)
         with self.contained():
             if self._narrow and (forced := self.validate_tokens(self.matcher.forced_tokens()[:1])):
@@ -101,7 +111,7 @@ class RequestGrammar:
         return self.matcher.ended
 
     def reset(self) -> None:
-        self.matcher.rollback(len(self.matcher.tokens))
+        self.rollback(len(self.matcher.tokens))
 
 
 def grammar_of(request: Any) -> RequestGrammar | None:

@@ -1,0 +1,198 @@
+"""How the text of a constrained answer is likely to go on, from its grammar and its prompt."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from triton_stencil.constraints.engines import allowed_tokens
+from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.decoding.source import NAME, NUMBER, WORD, Source
+
+if TYPE_CHECKING:
+    from triton_stencil.decoding.grammars import RequestGrammar
+
+# A mask with more tokens than this is free text, not a list of options.
+MAX_OPTION_TOKENS = 128
+MAX_OPTIONS = 12
+# Further into a value than this, a mask is not worth computing to find out.
+OPTION_BYTES = 12
+# An invented value that is longer than this is prose, whose end cannot be guessed.
+INVENTION_BYTES = 24
+# After this much text without a quote, only what is repeated can be guessed.
+PROSE_BYTES = 200
+
+OPEN_STRING = re.compile(rb'(?:": ?|[\[,] ?|\A)"([^"]*)\Z')
+OPEN_KEY = re.compile(rb'(?:\{|, ?)"([^"]*)\Z')
+OPEN_NUMBER = re.compile(rb"\d[\d.]*\Z")
+# What follows a value in the prompt.
+SAME_WORD = re.compile(rb"""[-.,:/@'&]?[\w\x80-\xff]""")
+END_OF_PHRASE = re.compile(rb"""[^ ]| *\n| *\Z""")
+JOINING_WORD = re.compile(
+    rb" (?:and|or|at|in|on|of|to|by|for|from|with|that|is|was|has|will|\d+)\b"
+)
+# Longest first, since the model writes as much of one as a token holds.
+ENDINGS: tuple[bytes, ...] = (
+    b', "',
+    b',"',
+    b"}, {",
+    b"},{",
+    b'}, "',
+    b'},"',
+    b'], "',
+    b'],"',
+    b", ",
+    b",",
+)
+ENDINGS += (b'}], "', b'}],"', b"}]}", b"}}", b"}]", b"]}", b"}", b"]")
+
+
+class Hunch(NamedTuple):
+    text: bytes
+    kind: str
+    # Whether the grammar has to allow all of the text, rather than only its first token.
+    must_fit: bool = False
+
+
+class Values:
+    def __init__(
+        self, vocabulary: Vocabulary, prompt: Sequence[int], grammar: "RequestGrammar"
+    ) -> None:
+        self.source = Source(vocabulary, prompt)
+        self._vocabulary = vocabulary
+        self._grammar = grammar
+        self._keys = [key.encode() for key in grammar.keys]
+
+    def hunches(self, written: bytes, repeats: Iterator[Hunch]) -> Iterator[Hunch]:
+        """Likeliest first. `repeats` are those from an earlier match of the recent text."""
+        tail = self._grammar.matcher.forced_bytes()
+        end = written[-PROSE_BYTES:]
+        if len(end) == PROSE_BYTES and b'"' not in end and not tail:
+            yield from repeats
+            return
+        string, number = OPEN_STRING.search(end), OPEN_NUMBER.search(end)
+        if tail.endswith((b'"', b":")):
+            yield Hunch(tail, "forced tail")
+        if self._keys and (key := OPEN_KEY.search(end)):
+            yield from self._next_key(written, key[1])
+        if tail:
+            yield Hunch(tail + b"1", "forced tail", must_fit=True)
+            if tail.startswith((b"}", b"]")):
+                yield from self._endings(b"", "end of item")
+        elif string and string[1]:
+            yield from self._rest_of_string(written, string[1])
+        elif number:
+            yield from self._rest_of_number(written, number[0])
+        elif not string:
+            yield from self._new_value(written, NUMBER, "number")
+        if not string or len(string[1]) < OPTION_BYTES:
+            yield from self._options(written, repeats)
+        if tail:
+            yield Hunch(tail, "forced tail")
+        elif string and not string[1]:  # Earlier values are no guide to a new one.
+            yield from self._new_value(written, NAME, "name")
+            yield from self._new_value(written, WORD, "word")
+        else:
+            yield from repeats
+
+    def _next_key(self, written: bytes, begun: bytes) -> Iterator[Hunch]:
+        last = written[: written.rfind(b'":')].rpartition(b'"')[2]
+        start = self._keys.index(last) + 1 if last in self._keys else 0
+        following = (key for key in self._keys[start:] + self._keys if key.startswith(begun))
+        for key in itertools.islice(following, 8):
+            yield Hunch(key[len(begun) :] + b'":', "key", must_fit=True)
+
+    def _new_value(self, written: bytes, shape: re.Pattern[bytes], kind: str) -> Iterator[Hunch]:
+        if match := self.source.unused(shape, written.lower()):
+            cursor, self.source.cursor = self.source.cursor, match.start()
+            yield Hunch(match[0], kind)
+            self.source.cursor = cursor
+
+    def _copied(self, written: bytes, value: bytes) -> int | None:
+        """Where in the prompt the value so far ends."""
+        source, before = self.source, written[: -len(value)].lower()
+        places = list(itertools.islice(source.places(value), 8))
+        if not places:
+            return None
+        source.cursor = min(
+            places,
+            key=lambda p: (source.is_used(p, before), not source.text.startswith(value, p)),
+        )
+        return source.cursor + len(value)
+
+    def _rest_of_number(self, written: bytes, number: bytes) -> Iterator[Hunch]:
+        end = self._copied(written, number)
+        if end and (rest := re.match(rb"\.?\d+", self.source.text[end : end + 20])):
+            yield Hunch(rest[0], "rest of word")
+        yield from self._endings(b"", "end of number" if end else "end of invention")
+
+    def _rest_of_string(self, written: bytes, value: bytes) -> Iterator[Hunch]:
+        end = self._copied(written, value.lstrip() or value)
+        if end is None:
+            if len(value) < INVENTION_BYTES:
+                yield from self._endings(b'"', "end of invention")
+            return
+        copied, rest = self.source.text[self.source.cursor : end], self.source.text[end : end + 40]
+        last_word = copied.rpartition(b" ")[2]
+        ending = "end of phrase"
+        if SAME_WORD.match(rest) or copied.endswith(b" "):
+            yield Hunch(rest, "rest of word")
+        elif END_OF_PHRASE.match(rest):
+            pass
+        elif rest[1:2].isupper():
+            yield Hunch(rest, "rest of name")
+        elif JOINING_WORD.match(rest):
+            ending = "end of words" if last_word.islower() else "end of name"
+        elif not last_word.islower() and (last_word != copied or not copied.isalpha()):
+            ending = "end of name"
+        else:
+            in_title_case = value.istitle() and copied.islower()
+            yield Hunch(rest.title() if in_title_case else rest, "next word")
+        yield from self._endings(b'"', ending)
+
+    def _options(self, written: bytes, repeats: Iterator[Hunch]) -> Iterator[Hunch]:
+        """Among a few options, the one that the prompt mentions, or else any."""
+        options = self._branches()
+        mentions = []
+        for text in options:
+            words = re.findall(rb"[^\W_]{3,}", text.lstrip(b' "').partition(b'"')[0])[:4]
+            places = [p for word in words for p in itertools.islice(self.source.places(word), 1)]
+            if places:
+                used = self.source.is_used(places[0], written.lower())
+                mentions.append((-len(places), used, places[0] < self.source.cursor, places, text))
+        if mentions:
+            yield Hunch(min(mentions)[-1], "mention")
+        if options:
+            yield from (Hunch(r.text, "as before") for r in repeats if r.kind == "long match")
+            # Sorted, "true" comes after "false", and what closes a value after what fills it.
+            filling = [text for text in options if not text.rstrip().endswith((b"}", b"]"))]
+            kind = "one of two" if len(options) <= 2 else "one of several"
+            yield Hunch((filling or options)[-1], kind)
+
+    def _branches(self) -> list[bytes]:
+        """Each way on, up to the choice after it, where there are only a few."""
+        allowed = allowed_tokens(self._grammar.mask())
+        if len(allowed) > MAX_OPTION_TOKENS:
+            return []
+        texts = sorted((self._vocabulary.tokens[token], token) for token in allowed.tolist())
+        # An option is allowed in each of its prefixes.
+        longest = [
+            (text, token)
+            for (text, token), (later, _) in itertools.pairwise([*texts, (b"", 0)])
+            if not later.startswith(text)
+        ]
+        branches = []
+        for text, token in longest if len(longest) <= MAX_OPTIONS else ():
+            if self._grammar.consume_prefix([token]):
+                ended = self._grammar.matcher.ended
+                branches.append(text + (b"" if ended else self._grammar.matcher.forced_bytes()))
+                self._grammar.rollback(1)
+        return branches
+
+    def _endings(self, quote: bytes, kind: str) -> Iterator[Hunch]:
+        # A model writes a bare quote only if no token joins it to what follows.
+        bare = self._vocabulary.spell(quote)
+        for text in (quote + ending for ending in ENDINGS):
+            if self._vocabulary.spell(text)[:1] != bare:
+                yield Hunch(text, kind, must_fit=True)
+        yield Hunch(quote, kind)
