@@ -25,7 +25,7 @@ from triton_stencil.decoding.jump import JumpForward, samples_next
 
 # Costs, in units of one more token in a step: a step, sampling a row, and sending a probe.
 STEP_COST = 20.0
-ROW_COST = 0.25
+ROW_COST = 0.4
 PROBE_COST = 0.15
 MAX_PROBES = 16
 # With more requests than this sharing a step, no guess is likely enough to pay.
@@ -71,13 +71,15 @@ class Drafting(JumpForward):
         drafts = {}
         tokens, context = self.room_in_step(output), CONTEXT_BUDGET
         rows = self.max_num_running_reqs - len(self.running)
-        for request_id in output.num_scheduled_tokens:
+        for place, request_id in enumerate(output.num_scheduled_tokens):
             request = self.requests[request_id]
             if request.sampling_params is None or request.has_encoder_inputs:
                 continue
             if not samples_next(request, output):
                 continue
-            most = min(MAX_PROBES, rows, context // request.num_tokens)
+            # A fair share, since a request that is left without drafts holds up the rest.
+            sharing = len(output.num_scheduled_tokens) - place
+            most = min(MAX_PROBES, rows // sharing, context // sharing // request.num_tokens)
             probes = self._chain(request, most, min(tokens, self.room_in_request(request) - 1))
             count = sum(len(probe.tokens) for probe in probes)
             blocks = self._count_blocks(request) if probes else 0
