@@ -4,6 +4,7 @@ Run as: ./run python ci/overhead.py
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,8 @@ from live import models
 
 LENGTHS = (20, 200)
 MOST_EXTRA_MB = 500
+# The worker runs inside the engine's process, as on one GPU. Apart, each spins while it waits.
+NO_SPINNING = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": "1"}
 
 
 def main() -> int:
@@ -28,10 +31,10 @@ def main() -> int:
             )
         ]
         (folder / "workloads").write_text("\n".join(map(json.dumps, workloads)))
-        flags = "--at-once 128 --interfaces grpc --peers vllm-guidance --repeats 48 --full"
+        flags = "--at-once 128 --interfaces grpc --peers vllm-guidance --repeats 80 --full"
         command = ["stencil", "bench", folder / "workloads", "--model", model, *flags.split()]
         command += ["--engine", '{"load_format": "dummy"}', "--json", folder / "figures"]
-        subprocess.run(command, check=True)
+        subprocess.run(command, check=True, env=os.environ | NO_SPINNING)
         figures = json.loads((folder / "figures").read_text())
     results = [result for result in figures["results"] if not result["first_seen"]]
     cost = {(r["server"], r["workload"]): r["cpu_per_token"] for r in results}

@@ -65,6 +65,12 @@ def _has_model_runner_v1() -> bool:
     return find_spec("vllm.v1.worker.gpu_model_runner") is not None
 
 
+def skip_copying(params: Any) -> None:
+    """For parameters that serve one request only, which vLLM would deep-copy."""
+    if hasattr(params, "skip_clone"):
+        params.skip_clone = True
+
+
 def tokenizer_of(llm: Any) -> Any:
     return llm.renderer.tokenizer if hasattr(llm, "renderer") else llm.tokenizer
 

@@ -3,15 +3,17 @@
 import queue
 import threading
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from triton_stencil.backend.log import log_failure
 from triton_stencil.backend.reply import Reply
 from triton_stencil.errors import Cancelled, StencilError
 
-# Each poll is a round trip to Triton, so a sweep takes a few requests in turn.
-POLL_SECONDS = 0.05
+# Each poll is a round trip to Triton, so a sweep takes a few of the requests that are due.
+POLL_SECONDS = 0.3
+SWEEP_SECONDS = 0.05
 POLLS_PER_SWEEP = 32
 # A response costs Triton far more than a token costs us, so with more requests open each stream's
 # responses are spaced further apart. The first and the last never wait.
@@ -23,17 +25,25 @@ class Outbox:
         self._longest_pause = longest_pause
         self._on_end = on_end
         self._news: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
+        # These wait for the next flush without waking the thread.
+        self._paused: deque[Reply] = deque()
+        self._next_flush = 0.0
         self._lock = threading.Lock()
-        self._open: OrderedDict[Reply, None] = OrderedDict()
+        # With the time of each one's next poll, in that order.
+        self._open: OrderedDict[Reply, float] = OrderedDict()
         self._thread = threading.Thread(target=self._run, name="stencil-outbox", daemon=True)
         self._thread.start()
 
     def open(self, reply: Reply) -> None:
         with self._lock:
-            self._open[reply] = None
+            self._open[reply] = time.monotonic() + POLL_SECONDS
+            self._open.move_to_end(reply)
 
     def announce(self, reply: Reply) -> None:
-        self._news.put(reply)
+        if reply.is_urgent or time.monotonic() >= self._next_flush:
+            self._news.put(reply)
+        else:
+            self._paused.append(reply)
 
     def fail_all(self, error: StencilError) -> None:
         with self._lock:
@@ -42,34 +52,35 @@ class Outbox:
             reply.fail(error)
 
     def close(self) -> None:
-        """Return once all that was announced has been sent."""
+        """Return once every reply that has ended has been sent."""
         self._news.put(None)
         self._thread.join()
 
     def _run(self) -> None:
-        next_sweep = next_flush = time.monotonic()
-        paused: list[Reply] = []
+        next_sweep = time.monotonic()
         while True:
-            deadline = min(next_sweep, next_flush) if paused else next_sweep
-            try:
-                reply = self._news.get(timeout=max(0, deadline - time.monotonic()))
-            except queue.Empty:
-                pass
-            else:
+            now = time.monotonic()
+            pausing = self._paused or now < self._next_flush
+            deadline = min(next_sweep, self._next_flush) if pausing else next_sweep
+            with suppress(queue.Empty):
+                reply = self._news.get(timeout=max(0, deadline - now))
                 if reply is None:
                     return
                 if reply.is_urgent:
                     self._send(reply)
                 else:
-                    paused.append(reply)
-            if paused and time.monotonic() >= next_flush:
-                while paused:
-                    self._send(paused.pop())
-                pause = min(self._longest_pause, PACE_SECONDS * (len(self._open) - 1))
-                next_flush = time.monotonic() + pause
+                    self._paused.append(reply)
+            if self._paused and time.monotonic() >= self._next_flush:
+                self._flush()
             if time.monotonic() >= next_sweep:
                 self._sweep()
-                next_sweep = time.monotonic() + POLL_SECONDS
+                next_sweep = time.monotonic() + SWEEP_SECONDS
+
+    def _flush(self) -> None:
+        for _ in range(len(self._paused)):
+            self._send(self._paused.popleft())
+        pause = min(self._longest_pause, PACE_SECONDS * (len(self._open) - 1))
+        self._next_flush = time.monotonic() + pause
 
     def _send(self, reply: Reply) -> None:
         if reply not in self._open:  # It ended while it was paused.
@@ -86,8 +97,10 @@ class Outbox:
     def _sweep(self) -> None:
         for _ in range(min(POLLS_PER_SWEEP, len(self._open))):
             with self._lock:
-                reply = next(iter(self._open))
-                self._open.move_to_end(reply)
+                reply, due = next(iter(self._open.items()))
+            if time.monotonic() < due:
+                return
+            self.open(reply)
             try:
                 if reply.is_cancelled():
                     reply.fail(Cancelled("the request was cancelled"))

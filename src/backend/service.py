@@ -11,6 +11,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
+import uvloop
+
 from triton_stencil.backend import shutdown
 from triton_stencil.backend.instance import Instance
 from triton_stencil.backend.log import log_failure, log_warning
@@ -36,7 +38,7 @@ class Service:
         self._settings = settings
         self._tally = Tally()
         self._engine = Engine(settings, self._tally, log_warning)  # It forks, so before any thread.
-        self._loop = asyncio.new_event_loop()
+        self._loop = uvloop.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="stencil-loop", daemon=True).start()
         self._on_loop(self._engine.start()).result()
         self._lock = threading.Lock()

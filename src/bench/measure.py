@@ -91,10 +91,12 @@ class Timer:
         self._floors: dict[tuple[str, int], float] = {}
         self._steps = 0.0
 
-    async def warm_up(self) -> None:
+    async def warm_up(self, at_once: int) -> None:
         for client, constraint in itertools.product(self._server.clients.values(), WARM_UP):
             parameters = {"max_tokens": 8, "temperature": 0, "structured_outputs": constraint}
             await self._wave(client, [self._render("Answer.")] * 4, parameters)
+        for client in self._server.clients.values():  # Opens connections, and grows buffers.
+            await self._wave(client, ["Go"] * at_once, {"max_tokens": 2})
         self._steps = await self._server.steps()
 
     async def measure(self, case: Case) -> Result:

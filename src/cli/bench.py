@@ -80,7 +80,7 @@ async def _measure_all(
             progress.set_description(f"starting {name}")
             async with servers.started(name, engine, scratch) as server:
                 timer = measure.Timer(server, render, arguments.repeats)
-                await timer.warm_up()
+                await timer.warm_up(max(arguments.at_once))
                 for case in cases:
                     progress.set_description(f"{name}: {case.workload.id}, {case.at_once} at once")
                     results.append(await timer.measure(case))

@@ -31,11 +31,17 @@ class Delta:
         self.finish_reason = later.finish_reason
 
     def emptied(self) -> "Delta":
-        return replace(self, text="", reasoning="", tool_calls=[], num_tokens=0, logprobs=[])
+        return Delta(
+            num_input_tokens=self.num_input_tokens,
+            cumulative_logprob=self.cumulative_logprob,
+            finish_reason=self.finish_reason,
+        )
 
     def cut_after_quotes(self) -> list["Delta"]:
         """Parts that `extend` would join to this. The last carries all but the text."""
         *texts, last = re.split(r'(?<=")(?!\Z)', self.text)
+        if not texts:
+            return [self]
         blank = replace(self.emptied(), finish_reason=None)
         return [*(replace(blank, text=text) for text in texts), replace(self, text=last)]
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
+from triton_stencil import compat
 from triton_stencil.engine.job import Job
 from triton_stencil.structured import sampling_fields
 
@@ -35,4 +36,6 @@ def sampling_params(job: Job, choice: int, attempt: int) -> Any:
         seed = fields["seed"] + choice + attempt * request.sampling.n
         fields["seed"] = seed if seed < 2**63 else seed - 2**64
     kind = RequestOutputKind.DELTA if job.streams else RequestOutputKind.FINAL_ONLY
-    return SamplingParams(**fields, output_kind=kind)
+    params = SamplingParams(**fields, output_kind=kind)
+    compat.skip_copying(params)
+    return params

@@ -93,7 +93,9 @@ class Settings:
         return math.prod(sizes)
 
     def engine_arguments(self) -> Any:
-        given = platform_defaults() | self.engine
+        # vLLM's statistics cost time for each token, and only its traces would show them here.
+        quiet: dict[str, Any] = {"disable_log_stats": not self.engine.get("otlp_traces_endpoint")}
+        given = platform_defaults() | quiet | self.engine
         decoding = DecodingSettings(
             self.own.jump_forward, self.own.drafts, given.get("scheduler_cls")
         )
