@@ -10,6 +10,7 @@ if python -c 'import sys, vllm.v1.worker.gpu_model_runner' 2>/dev/null; then
   compare python v1 sync
   compare python v1 async
   compare python v1 sync --speculative
+  compare python v1 async --speculative
 fi
 compare python v2 sync
 compare python v2 async

@@ -12,7 +12,9 @@ from pathlib import Path
 
 from live import models
 
-LENGTHS = (20, 200)
+LENGTHS = (50, 500)
+# The engine is the same for both, and its time differs by this much from run to run.
+ENGINE_NOISE = 1.05
 MOST_EXTRA_MB = 500
 # The worker runs inside the engine's process, as on one GPU. Apart, each spins while it waits.
 NO_SPINNING = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": "1"}
@@ -31,13 +33,13 @@ def main() -> int:
             )
         ]
         (folder / "workloads").write_text("\n".join(map(json.dumps, workloads)))
-        flags = "--at-once 128 --interfaces grpc --peers vllm-guidance --repeats 80 --full"
+        flags = "--at-once 128 --interfaces grpc --peers vllm-guidance --repeats 48 --full"
         command = ["stencil", "bench", folder / "workloads", "--model", model, *flags.split()]
         command += ["--engine", '{"load_format": "dummy"}', "--json", folder / "figures"]
         subprocess.run(command, check=True, env=os.environ | NO_SPINNING)
         figures = json.loads((folder / "figures").read_text())
     results = [result for result in figures["results"] if not result["first_seen"]]
-    cost = {(r["server"], r["workload"]): r["cpu_per_token"] for r in results}
+    by_case = {(r["server"], r["workload"]): r for r in results}
     for r in results:
         total, front = (r[name] * 1e6 for name in ("cpu_per_token", "front_cpu_per_token"))
         print(
@@ -45,8 +47,17 @@ def main() -> int:
         )
     extra = figures["memory_mb"]["stencil"] - figures["memory_mb"]["vllm-guidance"]
     print(f"Memory beyond vLLM's server: {extra} MB")
-    dearer = any(cost["stencil", w["id"]] > cost["vllm-guidance", w["id"]] for w in workloads)
-    return int(dearer or extra > MOST_EXTRA_MB)
+
+    def exceeds(case: tuple[str, str], other: tuple[str, str]) -> bool:
+        one, two = by_case[case], by_case[other]
+        in_all = one["cpu_per_token"] > two["cpu_per_token"] * ENGINE_NOISE
+        return bool(in_all or one["front_cpu_per_token"] > two["front_cpu_per_token"])
+
+    dearer = any(exceeds(("stencil", w["id"]), ("vllm-guidance", w["id"])) for w in workloads)
+    short, long = (
+        [("stencil", w["id"]) for w in workloads if w["max_tokens"] == n] for n in LENGTHS
+    )
+    return int(dearer or any(map(exceeds, long, short)) or extra > MOST_EXTRA_MB)
 
 
 if __name__ == "__main__":

@@ -12,14 +12,14 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import jsonschema
-import psutil
 import tritonclient.grpc.aio as triton
 from live import Server, inputs_of, models, schemas, serving_model, tensors
+
+from triton_stencil.cli import processes
 
 # Of the memory after warm-up, which is the first half.
 MOST_GROWTH = 0.05
@@ -94,16 +94,6 @@ async def one_request(client: Any, number: int) -> str:
     return "served"
 
 
-def memory(server: Server) -> Counter[str]:
-    """In MB, by the processes' names."""
-    root = psutil.Process(server.process.pid)
-    sizes: Counter[str] = Counter()
-    for process in [root, *root.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            sizes[process.name()] += process.memory_full_info().pss // 1_000_000
-    return sizes
-
-
 async def soak(server: Server, count: int, at_once: int) -> bool:
     outcomes: Counter[str] = Counter()
     numbers = iter(range(count))
@@ -113,14 +103,14 @@ async def soak(server: Server, count: int, at_once: int) -> bool:
         for number in numbers:
             outcomes[await one_request(client, number)] += 1
             if outcomes.total() % (count // 10) == 0:
-                readings.append(memory(server))
+                readings.append(processes.total_by_name(server.process.pid, processes.memory_mb))
                 print(f"{outcomes.total()} done, MB: {dict(readings[-1])}", flush=True)
 
     async with triton.InferenceServerClient(server.address("grpc")) as client:
         await asyncio.gather(*(send(client) for _ in range(at_once)))
     server.settled("stencil:requests_total")
     left = server.metric("stencil:requests_running") + server.metric("stencil:requests_waiting")
-    growth = readings[-1].total() / readings[4].total() - 1
+    growth = sum(readings[-1].values()) / sum(readings[4].values()) - 1
     print(dict(outcomes), f"; {left:.0f} left in the engine; memory {growth:+.1%} after warm-up")
     faults = any(outcome.startswith("FAULT") for outcome in outcomes)
     return (

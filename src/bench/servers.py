@@ -5,8 +5,8 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,24 +57,16 @@ class Server:
         return sum(map(float, re.findall(rf"^{name}{{.*}} (\S+)$", page, re.MULTILINE)))
 
     def cpu_seconds(self) -> tuple[float, float]:
-        """In all, and outside vLLM's engine processes, which spin while they wait."""
+        return self._totals(lambda process: sum(process.cpu_times()[:2]))
 
-        def used(process: psutil.Process) -> float:
-            return float(sum(process.cpu_times()[:2]))
+    def memory_mb(self) -> tuple[float, float]:
+        return self._totals(processes.memory_mb)
 
-        in_front = self._total(lambda p: 0 if p.name().startswith("VLLM::") else used(p))
-        return self._total(used), in_front
-
-    def memory_bytes(self) -> float:
-        return self._total(lambda process: process.memory_full_info().pss)
-
-    def _total(self, measure: Any) -> float:
-        total = 0.0
-        root = psutil.Process(self.process.pid)
-        for process in [root, *root.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                total += measure(process)
-        return total
+    def _totals(self, measure: Callable[[psutil.Process], float]) -> tuple[float, float]:
+        """In all, and outside vLLM's engine processes."""
+        totals = processes.total_by_name(self.process.pid, measure)
+        in_front = sum(total for name, total in totals.items() if not name.startswith("VLLM::"))
+        return sum(totals.values()), in_front
 
 
 @asynccontextmanager

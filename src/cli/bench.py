@@ -74,7 +74,7 @@ async def _measure_all(
         for name in dict.fromkeys([servers.PRODUCT, *arguments.peers])
     }
     results = []
-    extras: dict[str, Any] = {"engine": engine, "memory_mb": {}}
+    extras: dict[str, Any] = {"engine": engine, "memory_mb": {}, "front_memory_mb": {}}
     with tqdm(total=sum(map(len, agenda.values())), unit="case") as progress:
         for name, cases in agenda.items():
             progress.set_description(f"starting {name}")
@@ -85,7 +85,9 @@ async def _measure_all(
                     progress.set_description(f"{name}: {case.workload.id}, {case.at_once} at once")
                     results.append(await timer.measure(case))
                     progress.update()
-                extras["memory_mb"][name] = round(server.memory_bytes() / 1e6)
+                extras["memory_mb"][name], extras["front_memory_mb"][name] = map(
+                    round, server.memory_mb()
+                )
                 if name == servers.PRODUCT:
                     progress.set_description("perf_analyzer")
                     first = workloads[0]

@@ -7,7 +7,8 @@ import socket
 import subprocess
 import time
 import urllib.request
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -64,6 +65,21 @@ def session_members(leader: int) -> list[psutil.Process]:
             if os.getsid(process.pid) == leader and process.status() != psutil.STATUS_ZOMBIE:
                 members.append(process)
     return members
+
+
+def total_by_name(root: int, measure: Callable[[psutil.Process], float]) -> dict[str, float]:
+    """Sums over a process and its descendants, by their names."""
+    totals: defaultdict[str, float] = defaultdict(float)
+    parent = psutil.Process(root)
+    for process in [parent, *parent.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            totals[process.name()] += measure(process)
+    return totals
+
+
+def memory_mb(process: psutil.Process) -> float:
+    """Shared pages are split among those that share them."""
+    return float(process.memory_full_info().pss // 1_000_000)
 
 
 def exit_on_termination() -> None:

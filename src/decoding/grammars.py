@@ -46,6 +46,7 @@ class RequestGrammar:
         # The last mask, which is often asked for twice, and the number of tokens before it.
         self._mask: Any = None
         self._masked_at = -1
+        self.on_failure: Callable[[], object] = lambda: None
 
     @contextmanager
     def contained(self) -> Iterator[None]:
@@ -57,7 +58,9 @@ class RequestGrammar:
             logger.error("%s\n%s", self._fault, "".join(traceback.format_tb(error.__traceback__)))
 
     def failure(self) -> str:
-        return self._fault or self.matcher.parser.failure()
+        if failure := self._fault or self.matcher.parser.failure():
+            self.on_failure()
+        return failure
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         known = min(self.unreported, len(tokens))
@@ -148,7 +151,9 @@ class GrammarRouter:
             try:
                 parts = (compiled.result()(), self._vocabulary, plan.guard, rules)
                 matcher = ThinkingMatcher(thinking, *parts) if thinking else Matcher(*parts)
-                grammar.set_result(RequestGrammar(matcher, plan, canonical, self._width))
+                ready = RequestGrammar(matcher, plan, canonical, self._width)
+                ready.on_failure = lambda: self._forget(plan)
+                grammar.set_result(ready)
             except Exception as error:  # vLLM fails this request alone.
                 grammar.set_exception(error)
 
@@ -168,6 +173,11 @@ class GrammarRouter:
                 compiling = self._threads.submit(compile_grammar, *key, self._vocabulary)
                 self._compiled[key] = (min(weight, CACHE_WEIGHT // 2), compiling)
             return self._compiled[key][1]
+
+    def _forget(self, plan: Plan) -> None:
+        """A failed grammar compiles again, which must not be on the thread that admits requests."""
+        with self._lock:
+            self._compiled.pop((plan.format, plan.grammar), None)
 
     def allocate_token_bitmask(self, max_num_seqs: int) -> Any:
         return torch.full((max_num_seqs, self._width), -1, dtype=torch.int32)

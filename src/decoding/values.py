@@ -31,6 +31,7 @@ END_OF_PHRASE = re.compile(rb"""[^ ]| *\n| *\Z""")
 JOINING_WORD = re.compile(
     rb" (?:and|or|at|in|on|of|to|by|for|from|with|that|is|was|has|will|\d+)\b"
 )
+CODE = re.compile(rb"[\d@]")
 # Longest first, since the model writes as much of one as a token holds.
 ENDINGS: tuple[bytes, ...] = (
     b', "',
@@ -134,20 +135,21 @@ class Values:
             return
         copied, rest = self.source.text[self.source.cursor : end], self.source.text[end : end + 40]
         last_word = copied.rpartition(b" ")[2]
+        in_title_case = value.istitle() and copied.islower()
+        in_kind = (value + rest).title()[len(value) :] if in_title_case else rest
         ending = "end of phrase"
         if SAME_WORD.match(rest) or copied.endswith(b" "):
-            yield Hunch(rest, "rest of word")
+            yield Hunch(in_kind, "rest of word")
         elif END_OF_PHRASE.match(rest):
             pass
         elif rest[1:2].isupper():
             yield Hunch(rest, "rest of name")
         elif JOINING_WORD.match(rest):
             ending = "end of words" if last_word.islower() else "end of name"
-        elif not last_word.islower() and (last_word != copied or not copied.isalpha()):
+        elif CODE.search(last_word) or (not last_word.islower() and last_word != copied):
             ending = "end of name"
         else:
-            in_title_case = value.istitle() and copied.islower()
-            yield Hunch(rest.title() if in_title_case else rest, "next word")
+            yield Hunch(in_kind, "next word")
         yield from self._endings(b'"', ending)
 
     def _options(self, written: bytes, repeats: Iterator[Hunch]) -> Iterator[Hunch]:

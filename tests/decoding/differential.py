@@ -128,6 +128,9 @@ class Engine:
         if speculative:
             ngram = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1}
             settings["speculative_config"] = ngram | {"prompt_lookup_max": 3}
+            if asynchronous:  # "ngram" would turn that off.
+                itself = {"method": "draft_model", "model": SETTINGS["model"]}
+                settings["speculative_config"] = itself | {"num_speculative_tokens": 2}
         self.llm = LLMEngine.from_engine_args(Settings(OwnSettings(), settings).engine_arguments())
         self.llm.collective_rpc(ATTACH)
         compat.skip_constraint_validation(self.llm)

@@ -1,0 +1,108 @@
+"""Guesses on a tokenizer of single bytes, where each one is the next character."""
+
+import json
+import random
+
+import pytest
+
+from support.schemas import record, string
+from triton_stencil.constraints.compile import plan_constraint
+from triton_stencil.constraints.engines import compile_grammar
+from triton_stencil.constraints.matcher import Matcher
+from triton_stencil.constraints.types import Constraint
+from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.decoding.grammars import RequestGrammar
+from triton_stencil.decoding.guesses import Guesser
+
+BYTES = Vocabulary.of_bytes()
+AGE = {"type": "integer", "minimum": 0, "maximum": 999}
+PERSON = record(name=string(30), age=AGE, city=string(30))
+
+
+def begin(prompt, schema):
+    plan = plan_constraint(Constraint("json", json.dumps(schema)), BYTES)
+    parser = compile_grammar(plan.format, plan.grammar, BYTES)()
+    grammar = RequestGrammar(Matcher(parser, BYTES, plan.guard), plan, True, 9)
+    return grammar, Guesser(BYTES, list(prompt.encode()), grammar)
+
+
+def guess_on(grammar, guesser, written=""):
+    """The whole text, if every guess after `written` held."""
+    output = list(written.encode())
+    grammar.consume_prefix(output)
+    guesser.catch_up(output)
+    drafted = []
+    while len(drafted) < 200 and (guess := guesser.guess(drafted)):
+        assert grammar.consume_prefix([guess.token])
+        drafted.append(guess.token)
+    return bytes(token for token in output + drafted if token != BYTES.eos).decode(errors="replace")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "schema", "expected"),
+    [
+        (
+            "Extract: Ada Byron is 36 and lives in New York.",
+            PERSON,
+            {"name": "Ada Byron", "age": 36, "city": "New York"},
+        ),
+        (
+            "Call the tool. Write to ada@example.org about it, please.",
+            record(to=string(30)),
+            {"to": "ada@example.org"},
+        ),
+        (
+            "Convert: 5 miles in metres",
+            record(source={"enum": ["feet", "metres", "miles"]}, n=AGE),
+            {"source": "miles", "n": 5},
+        ),
+        (
+            "Scores: 12, then 140, then 7",
+            {"type": "array", "items": AGE, "minItems": 3, "maxItems": 3},
+            [12, 140, 7],
+        ),
+    ],
+)
+def test_values_are_taken_from_the_prompt_in_its_order(prompt, schema, expected):
+    assert guess_on(*begin(prompt, schema)) == json.dumps(expected)
+
+
+def test_a_value_keeps_the_case_that_it_began_in():
+    grammar, guesser = begin("Extract: a steel water bottle for sale", record(item=string(30)))
+    assert guess_on(grammar, guesser, '{"item": "S') == '{"item": "Steel Water Bottle"}'
+
+
+def test_what_a_voided_draft_sampled_is_guessed_next_time():
+    schema = record(size={"enum": [1, 2, 3, 4]})
+    assert guess_on(*begin("Go", schema)) != '{"size": 2}'
+    grammar, guesser = begin("Go", schema)
+    guesser.rehearse([(list(b'{"size": '), ord("2"))])
+    assert guess_on(grammar, guesser) == '{"size": 2}'
+
+
+def test_a_kind_of_guess_that_keeps_failing_loses_its_chance():
+    guesser = Guesser(BYTES, list(b"abcdX"), None)
+    output, chances = [], []
+    for wrong in b"12345":
+        output += b"abcd"
+        guesser.catch_up(output)
+        chances.append(guesser.guess([]).chance)
+        output.append(wrong)
+    assert chances == sorted(set(chances), reverse=True)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_guess_fits_the_grammar_and_leaves_it_as_it_was(seed):
+    rng = random.Random(seed)
+    prompt = "".join(rng.choices(["Ab", " ", "12", ".", ": ", '"', "é", "\n", "x@y", ","], k=seed))
+    schema = record(a=string(6), b=AGE, c={"enum": ["é", None]}, d={"type": "array", "maxItems": 2})
+    grammar, guesser = begin(prompt, schema)
+    output = []
+    while not grammar.matcher.ended and len(output) < 80:
+        guesser.catch_up(output)
+        allowed = [token for token in range(BYTES.size) if grammar.validate_tokens([token])]
+        guess = guesser.guess([])
+        assert grammar.matcher.tokens == output
+        assert guess is None or guess.token in allowed
+        output.append(guess.token if guess and rng.random() < 0.6 else rng.choice(allowed))
+        grammar.consume_prefix(output[-1:])
