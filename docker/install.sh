@@ -10,7 +10,7 @@ from importlib.metadata import distributions
 
 for package in distributions():
     name = package.name.lower()
-    if name.startswith(("vllm", "torch")) or name in ("numpy", "llguidance", "xgrammar"):
+    if name.startswith(("vllm", "torch")) or name in ("numpy", "protobuf", "llguidance", "xgrammar"):
         print(f"{name}==={package.version}")
 PYTHON
 

@@ -139,6 +139,14 @@ def test_tensor_parallelism_of_two(tmp_path):
 
 
 @pytest.mark.long
+def test_pipeline_parallelism_of_two(tmp_path):
+    environment = os.environ | {"VLLM_CPU_OMP_THREADS_BIND": "0|1"}
+    with tiny_server(tmp_path, {"pipeline_parallel_size": 2}, env=environment) as server:
+        jsonschema.validate(json.loads(server.text("Hi", guided_json=TICKET, seed=1)), TICKET)
+        assert "Jump-forward is off: pipeline" in server.log.read_text()
+
+
+@pytest.mark.long
 def test_a_gateway_client_that_stops_reading_loses_only_its_own_answer(tmp_path):
     with tiny_server(tmp_path, {}) as server, socket.socket() as stalled:
         stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
