@@ -47,6 +47,7 @@ class Drafting(JumpForward):
 
     def set_up(self) -> None:
         super().set_up()
+        self._model_tokens = self.vllm_config.model_config.get_vocab_size()
         self._guessers: dict[str, Guesser] = {}
         # By step, then by request.
         self._probes: dict[int, dict[str, list[Probe]]] = {}
@@ -113,7 +114,10 @@ class Drafting(JumpForward):
             guess = None
             with grammar.contained() if grammar else nullcontext():
                 guess = guesser.guess(drafted)
-            if guess is None or (grammar and not grammar.consume_prefix([guess.token])):
+            # The tokenizer may have more tokens than the model.
+            if guess is None or guess.token >= self._model_tokens:
+                break
+            if grammar and not grammar.consume_prefix([guess.token]):
                 break
             tokens = [guess.token]
             if grammar and jumps:

@@ -124,7 +124,9 @@ class Values:
     def _rest_of_number(self, written: bytes, number: bytes) -> Iterator[Hunch]:
         end = self._copied(written, number)
         if end and (rest := re.match(rb"\.?\d+", self.source.text[end : end + 20])):
-            yield Hunch(rest[0], "rest of word")
+            ends = (place + len(number) for place in self.source.places(number))
+            stands_alone = any(not self.source.text[e : e + 1].isdigit() for e in ends)
+            yield Hunch(rest[0], "one of two" if stands_alone else "rest of word")
         yield from self._endings(b"", "end of number" if end else "end of invention")
 
     def _rest_of_string(self, written: bytes, value: bytes) -> Iterator[Hunch]:
