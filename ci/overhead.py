@@ -13,11 +13,11 @@ from pathlib import Path
 from live import models
 
 LENGTHS = (50, 500)
-# The engine is the same for both, and its time differs by this much from run to run.
-ENGINE_NOISE = 1.05
 MOST_EXTRA_MB = 500
 # The worker runs inside the engine's process, as on one GPU. Apart, each spins while it waits.
 NO_SPINNING = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": "1"}
+# Otherwise a step's logits are paged in afresh in some runs, which doubles the engine's time.
+KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
 def main() -> int:
@@ -33,10 +33,10 @@ def main() -> int:
             )
         ]
         (folder / "workloads").write_text("\n".join(map(json.dumps, workloads)))
-        flags = "--at-once 128 --interfaces grpc --peers vllm-guidance --repeats 48 --full"
+        flags = "--at-once 128 --interfaces grpc --peers vllm-guidance --repeats 80 --full"
         command = ["stencil", "bench", folder / "workloads", "--model", model, *flags.split()]
         command += ["--engine", '{"load_format": "dummy"}', "--json", folder / "figures"]
-        subprocess.run(command, check=True, env=os.environ | NO_SPINNING)
+        subprocess.run(command, check=True, env=os.environ | NO_SPINNING | KEEP_PAGES)
         figures = json.loads((folder / "figures").read_text())
     results = [result for result in figures["results"] if not result["first_seen"]]
     by_case = {(r["server"], r["workload"]): r for r in results}
@@ -47,17 +47,18 @@ def main() -> int:
         )
     extra = figures["memory_mb"]["stencil"] - figures["memory_mb"]["vllm-guidance"]
     print(f"Memory beyond vLLM's server: {extra} MB")
-
-    def exceeds(case: tuple[str, str], other: tuple[str, str]) -> bool:
-        one, two = by_case[case], by_case[other]
-        in_all = one["cpu_per_token"] > two["cpu_per_token"] * ENGINE_NOISE
-        return bool(in_all or one["front_cpu_per_token"] > two["front_cpu_per_token"])
-
-    dearer = any(exceeds(("stencil", w["id"]), ("vllm-guidance", w["id"])) for w in workloads)
-    short, long = (
-        [("stencil", w["id"]) for w in workloads if w["max_tokens"] == n] for n in LENGTHS
+    dearer = any(
+        by_case["stencil", w["id"]][cost] > by_case["vllm-guidance", w["id"]][cost]
+        for w in workloads
+        for cost in ("cpu_per_token", "front_cpu_per_token")
     )
-    return int(dearer or any(map(exceeds, long, short)) or extra > MOST_EXTRA_MB)
+    # Outside the engine only, since the model's attention costs more as the text grows.
+    grows = any(
+        by_case["stencil", f"{kind}-{LENGTHS[1]}"]["front_cpu_per_token"]
+        > by_case["stencil", f"{kind}-{LENGTHS[0]}"]["front_cpu_per_token"]
+        for kind in ("plain", "string")
+    )
+    return int(dearer or grows or extra > MOST_EXTRA_MB)
 
 
 if __name__ == "__main__":

@@ -105,18 +105,16 @@ class Timer:
         # A wave of many is an average already.
         waves = 1 if case.first_seen else max(1, self._repeats // max(1, case.at_once // 8))
         answers: list[Answer] = []
-        spans = []
-        cpu = self._server.cpu_seconds()
+        spans, costs = [], []
         for wave in range(waves):
             numbers = range(wave * case.at_once, (wave + 1) * case.at_once)
             prompts = [render(f"Request {n + 1}. {workload.prompt}") for n in numbers]
-            started = time.perf_counter()
+            before, started = self._server.cpu_seconds(), time.perf_counter()
             answers += await self._wave(client, prompts, workload.parameters())
             spans.append(time.perf_counter() - started)
-        tokens = sum(answer.tokens for answer in answers)
-        used = [
-            (now - then) / tokens for now, then in zip(self._server.cpu_seconds(), cpu, strict=True)
-        ]
+            tokens = sum(answer.tokens for answer in answers[-case.at_once :])
+            readings = zip(self._server.cpu_seconds(), before, strict=True)
+            costs.append([(now - then) / tokens for now, then in readings])
         steps, self._steps = self._steps, await self._server.steps()
         return Result(
             self._server.name,
@@ -130,8 +128,8 @@ class Timer:
             requests_per_second=case.at_once / median(spans),
             tokens_per_request=fmean(answer.tokens for answer in answers),
             steps_per_request=(self._steps - steps) / len(answers),
-            cpu_per_token=used[0],
-            front_cpu_per_token=used[1],
+            cpu_per_token=median(in_all for in_all, _ in costs),
+            front_cpu_per_token=median(in_front for _, in_front in costs),
             floor=await self._floor(case, answers[: case.at_once]),
             answer=answers[0].text,
         )

@@ -1,6 +1,8 @@
-"""vLLM's `worker_extension_cls`: gives Model Runner V1 two things that V2 has by itself."""
+"""vLLM's `worker_extension_cls`: gives Model Runner V1 what it lacks for Stencil."""
 
 from typing import Any
+
+from vllm.distributed import get_pp_group
 
 from triton_stencil import compat
 
@@ -14,6 +16,7 @@ class Extension:
         if compat.is_model_runner_v1(self.model_runner):
             _accept_resent_requests(self.model_runner)
             _seed_by_position(self.model_runner)
+            _allocate_pipeline_buffers(self.model_runner)
 
 
 def extension_name(user_extension: str | None) -> str:
@@ -49,6 +52,14 @@ def _accept_resent_requests(runner: Any) -> None:
         return add_request(state)
 
     runner._update_states, batch.add_request = update_with_resent, add_with_output
+
+
+def _allocate_pipeline_buffers(runner: Any) -> None:
+    """vLLM does that while it warms a model up, which it skips for an eager one on a CPU."""
+    if runner.intermediate_tensors is None and not get_pp_group().is_first_rank:
+        runner.intermediate_tensors = runner.model.make_empty_intermediate_tensors(
+            runner.max_num_tokens, runner.model_config.dtype, runner.device
+        )
 
 
 def _seed_by_position(runner: Any) -> None:
