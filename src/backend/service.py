@@ -55,7 +55,9 @@ class Service:
         gc.freeze()  # A collection then skips all that vLLM has loaded.
         self._garbage = self._draining = False
         self._closing = threading.Event()
-        self._housekeeper = threading.Thread(target=self._keep_house, name="stencil-housekeeping")
+        self._housekeeper = threading.Thread(
+            target=self._keep_house, name="stencil-housekeeping", daemon=True
+        )
         self._housekeeper.start()
 
     def is_ready(self) -> bool:
@@ -146,7 +148,7 @@ class Service:
         self._closing.set()
         self._outbox.fail_all(Unavailable("the model is being unloaded"))
         self._outbox.close()
-        self._housekeeper.join()
+        self._housekeeper.join(5)  # Triton does not answer a call that crosses its unload.
         self._metrics.close()
         self._on_loop(self._engine.stop()).result()
         self._loop.call_soon_threadsafe(self._loop.stop)

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -71,10 +71,14 @@ def run(arguments: argparse.Namespace) -> int:
         drain_file = Path(scratch) / "drain"
         environment = triton.triton_environment() | {DRAIN_VARIABLE: str(drain_file)}
         with (
-            _gateway_running(grpc, arguments.api_key, listener),
+            ExitStack() as until_triton_is_gone,
             processes.running(command, arguments.exit_timeout_secs, env=environment) as server,
         ):
             try:
+                # Only now, since a fork is not safe beside the gateway's thread.
+                until_triton_is_gone.enter_context(
+                    _gateway_running(grpc, arguments.api_key, listener)
+                )
                 processes.wait_until_ready(server, f"http://{http}/v2/health/ready")
                 print(_greeting(f"http://{http}", arguments.gateway_port), flush=True)
                 raise SetupError(_wait_for_failure(server))

@@ -32,20 +32,11 @@ JOINING_WORD = re.compile(
     rb" (?:and|or|at|in|on|of|to|by|for|from|with|that|is|was|has|will|\d+)\b"
 )
 CODE = re.compile(rb"[\d@]")
-# Longest first, since the model writes as much of one as a token holds.
-ENDINGS: tuple[bytes, ...] = (
-    b', "',
-    b',"',
-    b"}, {",
-    b"},{",
-    b'}, "',
-    b'},"',
-    b'], "',
-    b'],"',
-    b", ",
-    b",",
+# Those that go on come before those that close, and each before its own beginning.
+ENDINGS = (
+    *(b', "', b',"', b"}, {", b"},{", b'}, "', b'},"', b'], "', b'],"', b", ", b","),
+    *(b'}], "', b'}],"', b"}]}", b"}}", b"}]", b"]}", b"}", b"]"),
 )
-ENDINGS += (b'}], "', b'}],"', b"}]}", b"}}", b"}]", b"]}", b"}", b"]")
 
 
 class Hunch(NamedTuple):
@@ -107,7 +98,7 @@ class Values:
         if match := self.source.unused(shape, written.lower()):
             cursor, self.source.cursor = self.source.cursor, match.start()
             yield Hunch(match[0], kind)
-            self.source.cursor = cursor
+            self.source.cursor = cursor  # Reached only if the grammar refused it.
 
     def _copied(self, written: bytes, value: bytes) -> int | None:
         """Where in the prompt the value so far ends."""

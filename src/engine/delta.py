@@ -39,7 +39,7 @@ class Delta:
 
     def cut_after_quotes(self) -> list["Delta"]:
         """Parts that `extend` would join to this. The last carries all but the text."""
-        *texts, last = re.split(r'(?<=")(?!\Z)', self.text)
+        *texts, last = re.split(r'(?<=")(?=[^"])', self.text)
         if not texts:
             return [self]
         blank = replace(self.emptied(), finish_reason=None)
