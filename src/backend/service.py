@@ -139,7 +139,7 @@ class Service:
                 # only when the last of its requests is gone.
                 self._garbage = False
                 gc.collect()
-            if not (self._running and shutdown.has_begun()):
+            if not (self._running and (self._draining or shutdown.is_admitted())):
                 in_service = time.monotonic()
             elif time.monotonic() - in_service > self._settings.own.drain_seconds:
                 self._outbox.fail_all(Unavailable(SHUTTING_DOWN))

@@ -16,9 +16,9 @@ def was_announced() -> bool:
     return DRAIN_VARIABLE in os.environ and Path(os.environ[DRAIN_VARIABLE]).exists()
 
 
-def has_begun() -> bool:
+def is_admitted() -> bool:
     """Blocks. A call to a missing model shows it, and counts in no model's statistics."""
     # Not `is_model_ready`: its error at shutdown is freed before it is read, which corrupts the
     # shared memory, and it holds the GIL that our `is_ready` needs in order to answer it.
     call = pb_utils.InferenceRequest(model_name="stencil?", inputs=[], requested_output_names=[])
-    return was_announced() or "Server not ready" in call.exec().error().message()
+    return "Server not ready" in call.exec().error().message()

@@ -125,7 +125,7 @@ class LlguidanceParser:
     def fill_mask(self, row: Any) -> None:
         if forced := self.forced_tokens(()):
             row.fill(0)
-            row.view(np.uint32)[forced[0] >> 5] = 1 << (forced[0] & 31)
+            allow(row, forced[0])
         else:
             self._matcher.unsafe_compute_mask_ptr(row.ctypes.data, row.nbytes)
             self._masked_at = len(self._tokens)
@@ -246,6 +246,14 @@ class XgrammarParser:
 
 def empty_mask(vocabulary: Vocabulary) -> Any:
     return np.zeros((vocabulary.size + 31) // 32, dtype=np.int32)
+
+
+def allow(row: Any, token: int) -> None:
+    row.view(np.uint32)[token >> 5] |= 1 << (token & 31)
+
+
+def forbid(row: Any, token: int) -> None:
+    row.view(np.uint32)[token >> 5] &= 0xFFFFFFFF ^ (1 << (token & 31))
 
 
 def allowed_tokens(mask: Any) -> Any:

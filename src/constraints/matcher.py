@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from triton_stencil.constraints.engines import Parser, empty_mask
+from triton_stencil.constraints.engines import Parser, allow, empty_mask, forbid
 from triton_stencil.constraints.guard import Guard
 from triton_stencil.constraints.vocabulary import Vocabulary
 
@@ -141,11 +141,3 @@ class Matcher:
         for *start, last in self._rules.bad_words:
             if not start or self.tokens[-len(start) :] == start:
                 yield last
-
-
-def allow(row: Any, token: int) -> None:
-    row.view(np.uint32)[token >> 5] |= 1 << (token & 31)
-
-
-def forbid(row: Any, token: int) -> None:
-    row.view(np.uint32)[token >> 5] &= 0xFFFFFFFF ^ (1 << (token & 31))

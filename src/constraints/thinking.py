@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from triton_stencil.constraints.matcher import Matcher, allow, forbid
+from triton_stencil.constraints.engines import allow, forbid
+from triton_stencil.constraints.matcher import Matcher
 
 # Models put a blank line between their thoughts and their answer.
 GAP_TOKENS = 2

@@ -12,8 +12,8 @@ from cachetools import LRUCache
 from vllm.logger import init_logger
 
 from triton_stencil import compat
-from triton_stencil.constraints.engines import Parser, compile_grammar, empty_mask
-from triton_stencil.constraints.matcher import Matcher, TokenRules, allow
+from triton_stencil.constraints.engines import Parser, allow, compile_grammar, empty_mask
+from triton_stencil.constraints.matcher import Matcher, TokenRules
 from triton_stencil.constraints.thinking import ThinkingMatcher
 from triton_stencil.constraints.types import GrammarFormat, Plan
 from triton_stencil.constraints.vocabulary import Vocabulary

@@ -60,6 +60,12 @@ class SamplingFields(ConstraintFields, ChatFields):
     best_of: Annotated[Integer, Field(ge=1, le=1)] = 1
 
     def for_vllm(self) -> dict[str, Any]:
-        ours = {*ConstraintFields.model_fields, *ChatFields.model_fields, "n", "lora_name"}
-        names = self.model_fields_set - ours - {"best_of"}
+        ours = {
+            *ConstraintFields.model_fields,
+            *ChatFields.model_fields,
+            "n",
+            "best_of",
+            "lora_name",
+        }
+        names = self.model_fields_set - ours
         return {name: getattr(self, name) for name in names}
