@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from triton_stencil.constraints.vocabulary import Vocabulary
@@ -10,6 +11,10 @@ from triton_stencil.constraints.vocabulary import Vocabulary
 SEARCHED_TOKENS = 32_768
 SCANNED_BYTES = 4096
 MAX_PLACES = 16
+COUNTED_BYTES = 256
+WORD_BYTES = 40
+# How far before a thing's name its count may stand.
+COUNT_BYTES = 10
 # Less than this between two special tokens is a role's name, not a message.
 MESSAGE_BYTES = 24
 LEAD_IN_BYTES = 200
@@ -24,6 +29,17 @@ NAME = re.compile(
     re.VERBOSE,
 )
 WORD = re.compile(rb"\b[a-z]{4,40}")
+ANY_WORD = re.compile(rb"\w+")
+KEY_WORD = re.compile(rb"[A-Z]?[a-z]{3,}")
+# Signs that a value comes before the next name, or begins just before it.
+OTHER_VALUE = re.compile(rb"\b(?:an?|the) [a-z]|\d \Z")
+
+# A place in the prompt, and the kind of guess that it makes.
+Candidate = tuple[re.Match[bytes], str]
+
+
+def words_in(text: bytes) -> Counter[bytes]:
+    return Counter(ANY_WORD.findall(text.lower()))
 
 
 class Source:
@@ -49,19 +65,51 @@ class Source:
                 if not self.lowered[place - 1 : place].isalnum():
                     yield place
 
-    def unused(self, pattern: re.Pattern[bytes], written: bytes) -> re.Match[bytes] | None:
-        """The next match in the last message that `written`, in lower case, does not hold."""
-        scans = (
-            pattern.finditer(self.text, begin, min(end, self._end, begin + SCANNED_BYTES))
-            for begin, end in self._spans()
-        )
-        matches = itertools.islice(itertools.chain.from_iterable(scans), MAX_PLACES)
-        return next((match for match in matches if not self.is_used(match.start(), written)), None)
+    def numbers(self, used: Counter[bytes], key: bytes) -> Iterator[Candidate]:
+        """Those that could be the value of `key`, likeliest first."""
+        matches = list(self._unused(NUMBER, used))
+        stems = tuple(word[:4].lower() for word in KEY_WORD.findall(key))
+        for match in matches:
+            if any(word.startswith(stems) for word in self._neighbours(match)):
+                yield match, "labelled number"
+        for match in matches:  # As in "3 wool socks", whose name was asked for first.
+            if 0 < self.cursor - match.end() <= COUNT_BYTES:
+                yield match, "number"
+        for match in matches:
+            yield match, "last number" if len(matches) == 1 else "number"
 
-    def is_used(self, place: int, written: bytes) -> bool:
-        """Whether the word at `place` is a whole word of `written`."""
-        word = re.match(rb"\w*", self.lowered[place : place + 40])
-        return word is not None and word[0] in re.findall(rb"\w+", written)
+    def strings(self, used: Counter[bytes]) -> Iterator[Candidate]:
+        """The next name, and then the next word."""
+        for match in itertools.islice(self._unused(NAME, used), 1):
+            skipped = self.text[self.cursor : match.start()]
+            in_turn = match.start() >= self.cursor and not OTHER_VALUE.search(skipped[-200:])
+            opens_late = len(skipped) > 1 and not self.is_used(self.cursor, used)
+            yield match, "name" if in_turn and not opens_late else "doubtful name"
+        for match in itertools.islice(self._unused(WORD, used), 1):
+            yield match, "word"
+
+    def is_used(self, place: int, used: Counter[bytes]) -> bool:
+        """Whether the word at `place` was written more often than it comes shortly before there."""
+        word = ANY_WORD.match(self.lowered, place, place + WORD_BYTES)
+        if word is None or not used[word[0]]:
+            return False
+        earlier = ANY_WORD.findall(self.lowered, max(self._start, place - COUNTED_BYTES), place)
+        return used[word[0]] > earlier.count(word[0])
+
+    def _unused(self, shape: re.Pattern[bytes], used: Counter[bytes]) -> Iterator[re.Match[bytes]]:
+        """Matches in the last message that are still to be copied, from the cursor on."""
+        scans = [
+            shape.finditer(self.text, begin, min(end, self._end, begin + SCANNED_BYTES))
+            for begin, end in self._spans()
+        ]
+        matches = itertools.islice(itertools.chain.from_iterable(scans), MAX_PLACES)
+        return (match for match in matches if not self.is_used(match.start(), used))
+
+    def _neighbours(self, match: re.Match[bytes]) -> list[bytes]:
+        """The two words before it, and the one after."""
+        start, end = match.span()
+        before = ANY_WORD.findall(self.lowered, max(self._start, start - WORD_BYTES), start)
+        return before[-2:] + ANY_WORD.findall(self.lowered, end, end + WORD_BYTES)[:1]
 
     def _spans(self) -> tuple[tuple[int, int], ...]:
         return (self.cursor, len(self.text)), (self._start, self.cursor)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from triton_stencil.constraints.engines import allowed_tokens
 from triton_stencil.constraints.vocabulary import Vocabulary
-from triton_stencil.decoding.source import NAME, NUMBER, WORD, Source
+from triton_stencil.decoding.source import Candidate, Source, words_in
 
 if TYPE_CHECKING:
     from triton_stencil.decoding.grammars import RequestGrammar
@@ -76,33 +76,36 @@ class Values:
         elif number:
             yield from self._rest_of_number(written, number[0])
         elif not string:
-            yield from self._new_value(written, NUMBER, "number")
+            numbers = self.source.numbers(words_in(written), _last_key(written))
+            yield from self._copy(numbers, must_fit=True)
         if not string or len(string[1]) < OPTION_BYTES:
             yield from self._options(written, repeats)
+        if tail == b" ":
+            yield Hunch(b' "', "open string")
         if tail:
             yield Hunch(tail, "forced tail")
         elif string and not string[1]:  # Earlier values are no guide to a new one.
-            yield from self._new_value(written, NAME, "name")
-            yield from self._new_value(written, WORD, "word")
+            yield from self._copy(self.source.strings(words_in(written)))
         else:
             yield from repeats
 
     def _next_key(self, written: bytes, begun: bytes) -> Iterator[Hunch]:
-        last = written[: written.rfind(b'":')].rpartition(b'"')[2]
+        last = _last_key(written)
         start = self._keys.index(last) + 1 if last in self._keys else 0
         following = (key for key in self._keys[start:] + self._keys if key.startswith(begun))
         for key in itertools.islice(following, 8):
             yield Hunch(key[len(begun) :] + b'":', "key", must_fit=True)
 
-    def _new_value(self, written: bytes, shape: re.Pattern[bytes], kind: str) -> Iterator[Hunch]:
-        if match := self.source.unused(shape, written.lower()):
-            cursor, self.source.cursor = self.source.cursor, match.start()
-            yield Hunch(match[0], kind)
+    def _copy(self, candidates: Iterator[Candidate], must_fit: bool = False) -> Iterator[Hunch]:
+        cursor = self.source.cursor
+        for match, kind in candidates:
+            self.source.cursor = match.start()
+            yield Hunch(match[0], kind, must_fit)
             self.source.cursor = cursor  # Reached only if the grammar refused it.
 
     def _copied(self, written: bytes, value: bytes) -> int | None:
         """Where in the prompt the value so far ends."""
-        source, before = self.source, written[: -len(value)].lower()
+        source, before = self.source, words_in(written[: -len(value)])
         places = list(itertools.islice(source.places(value), 8))
         if not places:
             return None
@@ -153,10 +156,12 @@ class Values:
             words = re.findall(rb"[^\W_]{3,}", text.lstrip(b' "').partition(b'"')[0])[:4]
             places = [p for word in words for p in itertools.islice(self.source.places(word), 1)]
             if places:
-                used = self.source.is_used(places[0], written.lower())
+                used = self.source.is_used(places[0], words_in(written))
                 mentions.append((-len(places), used, places[0] < self.source.cursor, places, text))
         if mentions:
-            yield Hunch(min(mentions)[-1], "mention")
+            best = min(mentions)
+            alone = [mention for mention in mentions if not mention[1]] == [best]
+            yield Hunch(best[-1], "sole mention" if alone else "mention")
         if options:
             yield from (Hunch(r.text, "as before") for r in repeats if r.kind == "long match")
             # Sorted, "true" comes after "false", and what closes a value after what fills it.
@@ -191,3 +196,7 @@ class Values:
             if self._vocabulary.spell(text)[:1] != bare:
                 yield Hunch(text, kind, must_fit=True)
         yield Hunch(quote, kind)
+
+
+def _last_key(written: bytes) -> bytes:
+    return written[: written.rfind(b'":')].rpartition(b'"')[2]
