@@ -213,7 +213,7 @@ class XgrammarParser:
     def _only_next_byte(self) -> int | None:
         allowed = self._allowed()
         starts = self._vocabulary.first_bytes[allowed]
-        if not (len(starts) and 0 <= starts.min() == starts.max()):
+        if not len(starts) or starts[0] < 0 or (starts != starts[0]).any():
             return None
         # A token that the grammar names is a way on that no byte leads to.
         if self._names_tokens and (
@@ -257,7 +257,7 @@ def forbid(row: Any, token: int) -> None:
 
 
 def allowed_tokens(mask: Any) -> Any:
-    return np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little").view(bool))
+    return np.unpackbits(mask.view(np.uint8), bitorder="little").view(bool).nonzero()[0]
 
 
 def compile_grammar(

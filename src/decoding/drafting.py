@@ -23,13 +23,14 @@ from triton_stencil.decoding.grammars import grammar_of
 from triton_stencil.decoding.guesses import Guesser
 from triton_stencil.decoding.jump import JumpForward, samples_next
 
-# Costs, in units of one more token in a step: a step, sampling a row, and sending a probe.
-STEP_COST = 20.0
-ROW_COST = 0.4
-PROBE_COST = 0.15
+# Costs, in units of one more token in a step: a step, sampling a row, and sending a probe. A step
+# costs about 22, but a guess saves less, since the next step could have drafted it too.
+STEP_COST = 17.0
+ROW_COST = 0.2
+PROBE_COST = 0.1
 MAX_PROBES = 16
-# With more requests than this sharing a step, no guess is likely enough to pay.
-MAX_REQUESTS = 16
+# With more requests than this sharing a step, guessing takes longer than it saves.
+MAX_REQUESTS = 32
 # Each probe is sent with its whole context. This bounds their sum in a step.
 CONTEXT_BUDGET = 65536
 
@@ -39,7 +40,6 @@ class Probe:
     id: str
     # The guess, then the tokens that it forces.
     tokens: list[int]
-    mask: Any
 
 
 class Drafting(JumpForward):
@@ -117,24 +117,27 @@ class Drafting(JumpForward):
             # The tokenizer may have more tokens than the model.
             if guess is None or guess.token >= self._model_tokens:
                 break
+            chance *= guess.chance
+            if not self._pays(chance, 1):
+                break
             if grammar and not grammar.consume_prefix([guess.token]):
                 break
             tokens = [guess.token]
             if grammar and jumps:
                 tokens += grammar.consume_forced(room - len(drafted))
             drafted += tokens
-            chance *= guess.chance
-            saved = chance * STEP_COST / len(self.running)
-            wasted = (1 - chance) * (len(tokens) + ROW_COST) + PROBE_COST
-            if saved < wasted or len(drafted) > room:
+            if not self._pays(chance, len(tokens)) or len(drafted) > room:
                 break
             if grammar and grammar.matcher.ended:  # The end needs no step.
                 break
-            mask = grammar.mask() if grammar else None
-            probes.append(Probe(f"stencil-probe-{next(self._probe_numbers)}", tokens, mask))
+            probes.append(Probe(f"stencil-probe-{next(self._probe_numbers)}", tokens))
         if grammar:
             grammar.rollback(len(drafted))
         return probes
+
+    def _pays(self, chance: float, tokens: int) -> bool:
+        saved = chance * STEP_COST / len(self.running)
+        return saved >= (1 - chance) * (tokens + ROW_COST) + PROBE_COST
 
     def _schedule(self, request: Any, probes: list[Probe], output: Any) -> None:
         data = compat.as_new_request(self, request)
@@ -153,12 +156,14 @@ class Drafting(JumpForward):
         self.counters.tokens_drafted += len(probes)
 
     def get_grammar_bitmask(self, output: Any) -> Any:
+        # The step is under way by now, so these hold nothing up.
         masks = super().get_grammar_bitmask(output)
-        drafts = self._probes.get(id(output), {})
-        probes = [p for chain in drafts.values() for p in chain if p.mask is not None]
-        if masks is None or not probes:
-            return masks
-        return compat.with_more_masks(masks, [p.id for p in probes], [p.mask for p in probes])
+        ids, rows = [], []
+        for request_id, probes in self._probes.get(id(output), {}).items():
+            if (request := self.requests.get(request_id)) and (grammar := grammar_of(request)):
+                ids += [probe.id for probe in probes]
+                rows += grammar.masks_after([probe.tokens for probe in probes])
+        return compat.with_more_masks(masks, ids, rows) if masks and ids else masks
 
     def update_from_output(self, output: Any, result: Any) -> Any:
         rows_used = {}

@@ -99,6 +99,15 @@ class RequestGrammar:
             self._mask, self._masked_at = self._compute_mask(), len(self.matcher.tokens)
         return self._mask
 
+    def masks_after(self, runs: list[list[int]]) -> list[Any]:
+        """The mask after each run of tokens, were they to come one after another."""
+        masks, count = [], 0
+        for tokens in runs:
+            count += self.consume_prefix(tokens)
+            masks.append(self.mask())
+        self.rollback(count)
+        return masks
+
     def _compute_mask(self) -> Any:
         row = empty_mask(self.matcher.vocabulary)
         with self.contained():

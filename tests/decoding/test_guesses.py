@@ -61,10 +61,51 @@ def guess_on(grammar, guesser, written=""):
             {"type": "array", "items": AGE, "minItems": 3, "maxItems": 3},
             [12, 140, 7],
         ),
+        (
+            "Book: 2 guests for 5 nights",
+            record(number_of_nights=AGE, guestCount=AGE),
+            {"number_of_nights": 5, "guestCount": 2},
+        ),
+        (
+            "Order: we want 3 Kites at 14, and 3 Drums at 9",
+            {"type": "array", "items": record(item=string(9), n=AGE, p=AGE), "maxItems": 2},
+            [{"item": "Kites", "n": 3, "p": 14}, {"item": "Drums", "n": 3, "p": 9}],
+        ),
+        ("Sold: in 2019, by 36", record(n=AGE), {"n": 36}),
     ],
 )
 def test_values_are_taken_from_the_prompt_in_its_order(prompt, schema, expected):
     assert guess_on(*begin(prompt, schema)) == json.dumps(expected)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "kind"),
+    [
+        ("Extract: Ada Byron lives in York.", "name"),
+        ("Extract: Ada Byron is a poet in York.", "doubtful name"),
+        ("Extract: Ada Byron lives at 9 York Road.", "doubtful name"),
+    ],
+)
+def test_a_name_is_doubted_where_another_value_may_come_first(prompt, kind):
+    grammar, guesser = begin(prompt, record(name=string(30), next=string(30)))
+    output = list(b'{"name": "Ada Byron", "next": "')
+    grammar.consume_prefix(output[:11])
+    guesser.catch_up(output[:11])
+    guesser.guess([])
+    grammar.consume_prefix(output[11:])
+    guesser.catch_up(output)
+    guess = guesser.guess([])
+    assert (chr(guess.token), guess.kind) == ("Y", kind)
+
+
+def test_masks_ahead_are_those_on_arrival_and_leave_the_grammar_as_it_was():
+    runs = [list(b'{"name": "'), list(b'Ada", "age": '), list(b"36")]
+    grammar, _ = begin("", PERSON)
+    ahead = grammar.masks_after(runs)
+    assert grammar.matcher.tokens == []
+    for tokens, mask in zip(runs, ahead, strict=True):
+        grammar.consume_prefix(tokens)
+        assert mask.tolist() == grammar.mask().tolist()
 
 
 def test_a_value_keeps_the_case_that_it_began_in():
