@@ -307,6 +307,20 @@ def is_model_runner_v1(runner: Any) -> bool:
     return hasattr(runner, "_update_states")
 
 
+def is_plain_cpu_decoder(runner: Any) -> bool:
+    """Whether the model is laid out as Llama is, whole and unchanged, and only sampled from."""
+    config = runner.vllm_config
+    families = ("Llama", "Mistral", "Qwen2", "Qwen3")
+    return (
+        is_model_runner_v1(runner)
+        and runner.device.type == "cpu"
+        and type(runner.model).__name__ in (f"{family}ForCausalLM" for family in families)
+        and config.model_config.runner_type == "generate"
+        and config.parallel_config.world_size == 1
+        and not (config.quant_config or config.lora_config or config.speculative_config)
+    )
+
+
 def can_resend_requests(scheduler: Any) -> bool:
     """Whether the scheduler has all that jump-forward builds on."""
     needs = ("_make_cached_request_data", "_free_request", "max_model_len", "finished_req_ids")

@@ -1,12 +1,15 @@
-"""vLLM's `worker_extension_cls`: gives Model Runner V1 what it lacks for Stencil."""
+"""vLLM's `worker_extension_cls`: what Stencil adds to Model Runner V1."""
 
 from typing import Any
 
 from vllm.distributed import get_pp_group
 
 from triton_stencil import compat
+from triton_stencil.decoding.last_layer import LastLayer
+from triton_stencil.decoding.logits import LateLogits
 
 ATTACH = "stencil_attach"
+SKIP_UNUSED_WORK = "stencil_skip_unused_work"
 
 
 class Extension:
@@ -17,6 +20,14 @@ class Extension:
             _accept_resent_requests(self.model_runner)
             _seed_by_position(self.model_runner)
             _allocate_pipeline_buffers(self.model_runner)
+
+    def stencil_skip_unused_work(self) -> None:
+        """Afterwards the model cannot give logprobs for a prompt, which Stencil never asks for."""
+        runner = self.model_runner
+        if compat.is_plain_cpu_decoder(runner):
+            LateLogits(runner)
+            if runner.model_config.enforce_eager:  # A compiled model is past changing.
+                LastLayer(runner)
 
 
 def extension_name(user_extension: str | None) -> str:

@@ -1,6 +1,6 @@
 """Compares jump-forward and drafts with plain decoding, in float32, in one real vLLM engine.
 
-Usage: python differential.py {v1,v2} {sync,async} [--speculative] [SCENARIO...]
+Usage: python differential.py {v1,v2} {sync,async} [--speculative] [--model FOLDER] [SCENARIO...]
 
 The model runner is chosen when vLLM is imported, so each set-up needs a process of its own.
 """
@@ -12,6 +12,7 @@ import math
 import os
 import sys
 import types
+from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -113,7 +114,7 @@ def emulate_gpu_scheduling(runner, asynchronous):
 
 
 class Engine:
-    def __init__(self, asynchronous, speculative):
+    def __init__(self, model, asynchronous, speculative):
         from vllm.v1.engine.llm_engine import LLMEngine
 
         from triton_stencil import compat
@@ -124,12 +125,12 @@ class Engine:
         # So little room that prefills are chunked and requests preempted.
         tight = {"max_model_len": CONTEXT, "max_num_batched_tokens": 96, "max_num_seqs": 24}
         tight |= {"block_size": 128, "num_gpu_blocks_override": 7}
-        settings = SETTINGS | tight | {"async_scheduling": asynchronous}
+        settings = SETTINGS | tight | {"model": model, "async_scheduling": asynchronous}
         if speculative:
             ngram = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1}
             settings["speculative_config"] = ngram | {"prompt_lookup_max": 3}
             if asynchronous:  # "ngram" would turn that off.
-                itself = {"method": "draft_model", "model": SETTINGS["model"]}
+                itself = {"method": "draft_model", "model": model}
                 settings["speculative_config"] = itself | {"num_speculative_tokens": 2}
         self.llm = LLMEngine.from_engine_args(Settings(OwnSettings(), settings).engine_arguments())
         self.llm.collective_rpc(ATTACH)
@@ -147,6 +148,23 @@ class Engine:
 
         self.scheduler._preempt_request = count_preemption
         self.sent = 0
+
+    def skip_unused_work(self):
+        """It cannot be undone, so plain decoding has to come first."""
+        from triton_stencil.decoding.worker import SKIP_UNUSED_WORK
+
+        self.llm.collective_rpc(SKIP_UNUSED_WORK)
+        self.rows = Counter()
+        (model,) = self.llm.apply_model(lambda model: model)
+        parts = {
+            "first_layer": model.model.layers[0].mlp.down_proj,
+            "last_layer": model.model.layers[-1].mlp.down_proj,
+            "all_logits": model.logits_processor,
+        }
+        for name, part in parts.items():
+            part.register_forward_pre_hook(
+                lambda _, inputs, name=name: self.rows.update({name: len(inputs[-1])})
+            )
 
     def submit(self, prompt, sampling):
         from triton_stencil.constraints.compile import plan_constraint
@@ -209,6 +227,7 @@ def main():
     parser.add_argument("scheduling", choices=["sync", "async"])
     parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
     parser.add_argument("--speculative", action="store_true")
+    parser.add_argument("--model", default=SETTINGS["model"])
     parser.add_argument(
         "--workloads", type=Path, help="run the structured ones of this file instead"
     )
@@ -219,10 +238,11 @@ def main():
         arguments.scenarios = [workload.id for workload in workloads]
     asynchronous = arguments.scheduling == "async"
     emulate_gpu_scheduling(arguments.runner, asynchronous)
-    engine = Engine(asynchronous, arguments.speculative)
+    engine = Engine(arguments.model, asynchronous, arguments.speculative)
     failed = False
-    for name in arguments.scenarios:
-        plain, plain_steps = engine.run(name, fast=False)
+    expected = {name: engine.run(name, fast=False) for name in arguments.scenarios}
+    engine.skip_unused_work()
+    for name, (plain, plain_steps) in expected.items():
         fast, fast_steps = engine.run(name, fast=True)
         problems = list(differences(plain, fast))
         if name == "preemption" and not engine.preemptions:
@@ -232,7 +252,7 @@ def main():
         failed |= bool(problems)
         result = {"scenario": name, "plain": plain_steps, "fast": fast_steps, "problems": problems}
         print(json.dumps(result), flush=True)
-    print(json.dumps(dataclasses.asdict(engine.scheduler.counters)))
+    print(json.dumps(dataclasses.asdict(engine.scheduler.counters) | engine.rows))
     return failed
 
 

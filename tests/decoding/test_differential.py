@@ -4,6 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+
+from support.models import random_model
 
 SCRIPT = Path(__file__).with_name("differential.py")
 # On a CPU, Model Runner V2 takes up to a second a token. ci/differential.sh runs it in full.
@@ -14,11 +17,35 @@ SETUPS = [
 ]
 
 
-@pytest.mark.parametrize("setup", SETUPS, ids=lambda setup: "-".join(setup[:2]))
-def test_same_answers_in_fewer_steps(setup):
-    outcome = subprocess.run([sys.executable, SCRIPT, *setup], capture_output=True, text=True)
+def compare(*arguments):
+    outcome = subprocess.run([sys.executable, SCRIPT, *arguments], capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stdout + outcome.stderr
     *results, counters = [json.loads(s) for s in outcome.stdout.splitlines() if s.startswith("{")]
+    return results, counters
+
+
+def assert_work_was_skipped(counters):
+    if not torch.cuda.is_available():
+        assert counters["all_logits"] < counters["last_layer"] < counters["first_layer"] / 2
+
+
+@pytest.mark.parametrize("setup", SETUPS, ids=lambda setup: "-".join(setup[:2]))
+def test_same_answers_in_fewer_steps(setup):
+    results, counters = compare(*setup)
     assert results[0]["fast"] * 5 < results[0]["plain"]
     assert all(result["fast"] <= result["plain"] for result in results)
-    assert counters["drafts_accepted"] or setup[0] == "v2"
+    if setup[0] == "v1":
+        assert counters["drafts_accepted"]
+        assert_work_was_skipped(counters)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [("llama", {"logit_scale": 0.5}), ("mistral", {}), ("qwen2", {}), ("qwen3", {})],
+)
+def test_each_family_gives_the_same_answers_with_unused_work_skipped(tmp_path, family, options):
+    model = random_model(tmp_path, family, **options)
+    scenarios = ("schema", "seeds", "logprobs", "chunked prefill", "neighbours")
+    _, counters = compare("v1", "sync", "--model", model, *scenarios)
+    assert_work_was_skipped(counters)

@@ -50,6 +50,19 @@ def tiny_llama(folder, thinks=False, extra_token="<file_sep>"):
     return {"model": str(folder), "load_format": "dummy"}
 
 
+def random_model(folder, family, **options):
+    """Unlike dummy weights, these are large enough for the logits to depend on the text."""
+    import transformers
+
+    transformers.set_seed(0)
+    sizes = TINY | {"vocab_size": 49152, "head_dim": 64, "initializer_range": 0.2}
+    sizes |= {"tie_word_embeddings": False}
+    config = transformers.AutoConfig.for_model(family, **sizes, eos_token_id=2, **options)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder)
+    return folder
+
+
 def tiny_mistral(folder, version):
     """Dummy weights under a Tekken tokenizer of that version, or under SentencePiece for None."""
     from mistral_common.tokens.tokenizers.tekken import Tekkenizer
