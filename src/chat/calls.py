@@ -18,9 +18,9 @@ class CallReader:
         self._calling = calling
         # In auto a parser reads the model's own format, which our constraints make it write.
         fields = {"messages": [], "tools": calling.typed_tools, "tool_choice": "auto"}
-        self._request = compat.chat_request(fields)
+        self._request = compat.chat.chat_request(fields)
         self._streams = streams
-        self._parser = compat.tool_parser(calling.parser, tokenizer, self._request)
+        self._parser = compat.chat.tool_parser(calling.parser, tokenizer, self._request)
         # Each call's name, and the pieces of its arguments.
         self._calls: dict[int, tuple[str, list[str]]] = {}
 
@@ -31,7 +31,7 @@ class CallReader:
             content, found = (message.content, message.tool_calls) if message else ("", [])
             calls = [self._add(call.index, call) for call in found or () if call.function]
         else:
-            content, found = compat.whole_tool_calls(self._parser, text, self._request)
+            content, found = compat.chat.whole_tool_calls(self._parser, text, self._request)
             calls = [self._add(index, call) for index, call in enumerate(found)]
         return content or "", calls
 

@@ -16,7 +16,7 @@ def vllm_request(chat: ChatFields) -> Any:
         "chat_template_kwargs": chat.chat_template_kwargs,
         "reasoning_effort": chat.reasoning_effort,
     }
-    return compat.chat_request(fields | ({"tools": tools} if tools else {}))
+    return compat.chat.chat_request(fields | ({"tools": tools} if tools else {}))
 
 
 def check_images(chat: ChatFields) -> None:

@@ -50,12 +50,12 @@ class Family:
     ) -> "Family":
         """What model.json does not name is read off the chat template."""
         template = template or str(getattr(tokenizer, "chat_template", None) or "")
-        is_mistral = compat.is_mistral(tokenizer)
+        is_mistral = compat.tokenizers.is_mistral(tokenizer)
         signs = (name for sign, name in TEMPLATE_SIGNS.items() if sign in template)
-        found = next((name for name in signs if compat.has_tool_parser(name)), None)
+        found = next((name for name in signs if compat.chat.has_tool_parser(name)), None)
         pairs = [pair for pair in USUAL_MARKERS if is_mistral or pair[1] in template]
         if reasoning_parser:
-            pairs = [compat.reasoning_markers(reasoning_parser, tokenizer)]
+            pairs = [compat.chat.reasoning_markers(reasoning_parser, tokenizer)]
         ids = [[vocabulary.id_of(text) for text in pair] for pair in pairs]
         markers = next(((a, b) for a, b in ids if a is not None and b is not None), None)
         obstacle = None

@@ -30,7 +30,7 @@ def mistral_grammar(
         )
         for f in functions
     ]
-    return compat.render_mistral_grammar(
+    return compat.chat.render_mistral_grammar(
         factory,
         template=_answer_template(),
         mode=mistral.ToolChoiceEnum("required" if required or answer else "auto"),

@@ -54,7 +54,7 @@ def plan_calls(
     parser = family.tool_parser or COMMON_PARSER
     calling = Calling(parser, None, schemas, chat.must_call, parallel, untyped)
     answer = None if chat.must_call else answer
-    if factory := compat.mistral_grammar_factory(family.tokenizer):
+    if factory := compat.chat.mistral_grammar_factory(family.tokenizer):
         grammar = mistral_grammar(factory, functions, chat.must_call, parallel, answer)
         return replace(calling, stated=Stated(Constraint("lark", grammar, style), "tools"))
 
@@ -62,7 +62,7 @@ def plan_calls(
     only_calls = chat.must_call or answer is not None
     tools = [_as_strict_tool(function.name, function.arguments_schema) for function in functions]
     common = calling.parser == COMMON_PARSER
-    format = None if common else compat.tool_call_format(calling.parser, tools, only_calls)
+    format = None if common else compat.chat.tool_call_format(calling.parser, tools, only_calls)
     if not common and (format is None or _has_untyped_values(format)):
         typed = [_as_strict_tool(f.name, without_references(f.arguments_schema)) for f in functions]
         calling = replace(calling, typed_tools=typed)

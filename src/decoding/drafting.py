@@ -65,7 +65,7 @@ class Drafting(JumpForward):
         if len(self.running) > MAX_REQUESTS:
             return False
         # A drafted request cannot run ahead, so draft only where none is going to.
-        waits = compat.can_pause_requests(self) and self.all_expect_jumps()
+        waits = compat.scheduling.can_pause_requests(self) and self.all_expect_jumps()
         return waits or not self.scheduler_config.async_scheduling
 
     def _draft(self, output: Any) -> dict[str, list[Probe]]:
@@ -140,7 +140,7 @@ class Drafting(JumpForward):
         return saved >= (1 - chance) * (tokens + ROW_COST) + PROBE_COST
 
     def _schedule(self, request: Any, probes: list[Probe], output: Any) -> None:
-        data = compat.as_new_request(self, request)
+        data = compat.scheduling.as_new_request(self, request)
         for probe in probes:
             data = dataclasses.replace(
                 data,
@@ -163,7 +163,7 @@ class Drafting(JumpForward):
             if (request := self.requests.get(request_id)) and (grammar := grammar_of(request)):
                 ids += [probe.id for probe in probes]
                 rows += grammar.masks_after([probe.tokens for probe in probes])
-        return compat.with_more_masks(masks, ids, rows) if masks and ids else masks
+        return compat.scheduling.with_more_masks(masks, ids, rows) if masks and ids else masks
 
     def update_from_output(self, output: Any, result: Any) -> Any:
         rows_used = {}
@@ -171,7 +171,9 @@ class Drafting(JumpForward):
             request = self.requests.get(request_id)
             if request is not None:
                 request.next_decode_eligible_step = 0
-                if request.status == RequestStatus.RUNNING and not compat.is_stale(request):
+                if request.status == RequestStatus.RUNNING and not compat.scheduling.is_stale(
+                    request
+                ):
                     rows = self._verify(request, probes, result)
                     rows_used[rows[0]] = rows
         if rows_used and result.logprobs is not None:

@@ -204,5 +204,5 @@ def _take_rules(params: Any) -> TokenRules:
         bad_words=params.bad_words_token_ids or (),
         allowed_tokens=None if allowed is None else frozenset(allowed),
     )
-    compat.clear_token_rules(params)
+    compat.scheduling.clear_token_rules(params)
     return rules

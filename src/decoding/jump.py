@@ -56,10 +56,10 @@ class JumpForward(Constrained):
             self.out_of_date.discard(data.req_id)
             request = self.requests[data.req_id]
             if self._join_opening_to_prefill(request, output):
-                new[place] = compat.as_new_request(self, request)
+                new[place] = compat.scheduling.as_new_request(self, request)
         for request in self._resending:
             self.out_of_date.discard(request.request_id)
-            new.append(compat.as_new_request(self, request))
+            new.append(compat.scheduling.as_new_request(self, request))
         self._resending.clear()
         self.finish_scheduling(output)
 
@@ -93,7 +93,7 @@ class JumpForward(Constrained):
         grammar = _jumping_grammar(request)
         # It may have ended, or been preempted while the step ran.
         runs = request.status == RequestStatus.RUNNING and not options.get("is_stale")
-        if grammar is not None and runs and compat.can_drop_steps_in_flight(request):
+        if grammar is not None and runs and compat.scheduling.can_drop_steps_in_flight(request):
             forced, stopped = self._jump(request, grammar)
             tokens = tokens + forced
         quiet = self.quiet_steps.get(request.request_id, 0)
@@ -105,7 +105,7 @@ class JumpForward(Constrained):
         if not forced:
             return [], False
         grammar.unreported += len(forced)
-        compat.drop_steps_in_flight(request)
+        compat.scheduling.drop_steps_in_flight(request)
         # Of a step in flight, only the KV of the token just sampled is of any use.
         request.num_computed_tokens = min(request.num_computed_tokens, request.num_tokens)
         request.spec_token_ids = []
@@ -128,7 +128,7 @@ class JumpForward(Constrained):
 
     def room_in_step(self, output: Any) -> int:
         # Blocks that must be zeroed, and slots for a speculator, are settled before we add any.
-        if compat.zeroes_new_blocks(self) or self.num_lookahead_tokens:
+        if compat.scheduling.zeroes_new_blocks(self) or self.num_lookahead_tokens:
             return 0
         return int(self.max_num_scheduled_tokens - output.total_num_scheduled_tokens)
 
@@ -145,7 +145,7 @@ def samples_next(request: Any, output: Any) -> bool:
     return bool(
         request.num_computed_tokens + scheduled == request.num_tokens
         and not request.num_output_placeholders
-        and not compat.is_stale(request)
+        and not compat.scheduling.is_stale(request)
     )
 
 

@@ -23,7 +23,7 @@ def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
     settings = DecodingSettings(**vllm_config.additional_config[KEY])
     base = AsyncScheduler if vllm_config.scheduler_config.async_scheduling else Scheduler
     if settings.user_scheduler:
-        base = compat.resolve_class(settings.user_scheduler)
+        base = compat.lookup.resolve_class(settings.user_scheduler)
     scheduler = _with_mixin(Constrained, base)(
         vllm_config=vllm_config, kv_cache_config=kv_cache_config, **arguments
     )
@@ -35,7 +35,7 @@ def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
     elif (
         settings.drafts
         and vllm_config.speculative_config is None
-        and compat.reads_within_a_step(vllm_config, kv_cache_config)
+        and compat.scheduling.reads_within_a_step(vllm_config, kv_cache_config)
     ):
         mixin = Drafting
         logger.info("Jump-forward and drafts are on.")
@@ -47,7 +47,9 @@ def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
     scheduler.set_up()
     if vllm_config.model_config.runner_type == "generate":
         manager = arguments["structured_output_manager"]
-        scheduler.vocabulary = compat.vocabulary_of(manager.tokenizer, vllm_config.model_config)
+        scheduler.vocabulary = compat.tokenizers.vocabulary_of(
+            manager.tokenizer, vllm_config.model_config
+        )
         GrammarRouter(manager, scheduler.vocabulary, jumps=not obstacle)
     if not obstacle:
         _collect_awaited_steps_at_once()
@@ -92,20 +94,18 @@ def _die_with(parent: Any) -> None:
 
 def _obstacle_to_jumping(settings: DecodingSettings, scheduler: Any, kv_cache: Any) -> str | None:
     config = scheduler.vllm_config
+    can_resend = compat.scheduling.can_resend_requests(scheduler)
+    is_plain = compat.scheduling.is_plain_attention(kv_cache)
     # Each of these keeps state about a request that sending it to the worker again would upset.
     obstacles = {
         "the model does not generate": config.model_config.runner_type != "generate",
         "model.json turns it off": not settings.jump_forward,
         "model.json names a scheduler_cls": settings.user_scheduler,
-        "this vLLM release cannot be told of unsampled tokens": not compat.can_resend_requests(
-            scheduler
-        ),
-        "the model has recurrent or cross-attention layers": not compat.is_plain_attention(
-            kv_cache
-        ),
+        "this vLLM release cannot be told of unsampled tokens": not can_resend,
+        "the model has recurrent or cross-attention layers": not is_plain,
         "pipeline parallelism is in use": config.parallel_config.pipeline_parallel_size > 1,
         "a KV connector is in use": config.kv_transfer_config is not None,
-        "images are cached in shared memory": compat.shares_images_once(config),
+        "images are cached in shared memory": compat.scheduling.shares_images_once(config),
         "custom logits processors are in use": config.model_config.logits_processors,
     }
     return next((reason for reason, applies in obstacles.items() if applies), None)

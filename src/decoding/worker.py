@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from vllm.distributed import get_pp_group
-
 from triton_stencil import compat
 from triton_stencil.decoding.last_layer import LastLayer
 from triton_stencil.decoding.logits import LateLogits
@@ -16,7 +14,7 @@ class Extension:
     model_runner: Any
 
     def stencil_attach(self) -> None:
-        if compat.is_model_runner_v1(self.model_runner):
+        if compat.runner.is_model_runner_v1(self.model_runner):
             _accept_resent_requests(self.model_runner)
             _seed_by_position(self.model_runner)
             _allocate_pipeline_buffers(self.model_runner)
@@ -24,7 +22,7 @@ class Extension:
     def stencil_skip_unused_work(self) -> None:
         """Afterwards the model cannot give logprobs for a prompt, which Stencil never asks for."""
         runner = self.model_runner
-        if compat.is_plain_cpu_decoder(runner):
+        if compat.runner.is_plain_cpu_decoder(runner):
             LateLogits(runner)
             if runner.model_config.enforce_eager:  # A compiled model is past changing.
                 LastLayer(runner)
@@ -40,7 +38,7 @@ def __getattr__(name: str) -> type:
     # vLLM takes one extension, and only its name reaches the workers.
     if not name.startswith("Extension+"):
         raise AttributeError(name)
-    theirs = compat.resolve_class(name.removeprefix("Extension+").replace("/", "."))
+    theirs = compat.lookup.resolve_class(name.removeprefix("Extension+").replace("/", "."))
     return type("Extension", (Extension, theirs), {})
 
 
@@ -67,7 +65,7 @@ def _accept_resent_requests(runner: Any) -> None:
 
 def _allocate_pipeline_buffers(runner: Any) -> None:
     """vLLM does that while it warms a model up, which it skips for an eager one on a CPU."""
-    if runner.intermediate_tensors is None and not get_pp_group().is_first_rank:
+    if runner.intermediate_tensors is None and not compat.runner.is_first_pipeline_stage():
         runner.intermediate_tensors = runner.model.make_empty_intermediate_tensors(
             runner.max_num_tokens, runner.model_config.dtype, runner.device
         )

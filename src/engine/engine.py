@@ -56,8 +56,8 @@ class Engine:
             raise
 
     async def _prepare_to_generate(self, llm: Any) -> JobMaker:
-        settings, tokenizer = self._settings, compat.tokenizer_of(llm)
-        vocabulary = compat.vocabulary_of(tokenizer, llm.model_config)
+        settings, tokenizer = self._settings, compat.tokenizers.tokenizer_of(llm)
+        vocabulary = compat.tokenizers.vocabulary_of(tokenizer, llm.model_config)
         plans = Plans(self._compilers, vocabulary.table(), self._tally)
         own = settings.own
         family = Family.of(
@@ -67,7 +67,7 @@ class Engine:
             own.tool_call_parser,
             settings.reasoning_parser,
         )
-        compat.load_chat_support(tokenizer)
+        compat.chat.load_chat_support(tokenizer)
         await plans.wait_until_ready()
         return JobMaker(settings, family, plans)
 
@@ -100,7 +100,7 @@ class Engine:
                 'embedding_request: this model does not embed; load one with "runner": "pooling"'
             )
         key = "prompt" if isinstance(embedding.input, str) else "prompt_token_ids"
-        prompt = await compat.tokenize(llm, {key: embedding.input})
+        prompt = await compat.tokenizers.tokenize(llm, {key: embedding.input})
         params = PoolingParams(task="embed", dimensions=embedding.dimensions)
         outputs = llm.encode(prompt, params, uuid.uuid4().hex, lora_request=adapter)
         async with aclosing(outputs):
@@ -137,7 +137,7 @@ def _vllm_errors() -> Iterator[None]:
         yield
     except EngineDeadError:
         raise Unavailable(STOPPED) from None
-    except compat.overload_errors():
+    except compat.frontend.overload_errors():
         raise Unavailable("the engine's queue is full; retry later") from None
-    except compat.client_errors() as error:
+    except compat.frontend.client_errors() as error:
         raise InvalidRequest(str(error)) from None

@@ -32,7 +32,7 @@ class Job:
     @property
     def streams(self) -> bool:
         """Whether text leaves before the final check has seen it."""
-        if self.calling and not (self.plan and compat.can_stream_tool_calls()):
+        if self.calling and not (self.plan and compat.chat.can_stream_tool_calls()):
             return False
         return self.request.stream and not (self.plan and self.plan.withhold)
 
@@ -56,10 +56,10 @@ class JobMaker:
         field = "messages" if sampling.messages else "text_input"
         try:
             if sampling.messages:
-                prompt = await compat.render_chat(llm, chat, self.settings.own.chat_template)
+                prompt = await compat.chat.render_chat(llm, chat, self.settings.own.chat_template)
             else:
-                prompt = await compat.tokenize(llm, await _raw_prompt(request))
-        except compat.prompt_errors() as error:
+                prompt = await compat.tokenizers.tokenize(llm, await _raw_prompt(request))
+        except compat.frontend.prompt_errors() as error:
             raise InvalidRequest(f"{field}: {error}") from None
         tokens = prompt["prompt_token_ids"]
         if not tokens:

@@ -17,17 +17,17 @@ MAX_BAD_WORD_TOKENS = 1024
 
 
 def check_top_k(llm: Any, sampling: SamplingFields) -> None:
-    if (sampling.top_k or 0) > 0 and compat.top_k_ends_engine(llm):
+    if (sampling.top_k or 0) > 0 and compat.frontend.top_k_ends_engine(llm):
         raise InvalidRequest("top_k: cannot go with speculative_config on a CPU; leave it out")
 
 
 async def check_token_rules(llm: Any, sampling: SamplingFields) -> None:
     """For a request without a constraint. Under one, our matcher enforces these rules."""
-    if not compat.is_model_runner_v2(llm):
+    if not compat.frontend.is_model_runner_v2(llm):
         return
     words = SamplingParams(bad_words=sampling.bad_words) if sampling.bad_words else None
     if words:
-        await asyncio.to_thread(words.update_from_tokenizer, compat.tokenizer_of(llm))
+        await asyncio.to_thread(words.update_from_tokenizer, compat.tokenizers.tokenizer_of(llm))
     spellings = words.bad_words_token_ids if words else []
     stop_tokens = sampling.stop_token_ids if sampling.min_tokens else None
     for name, size, limit, unit in (

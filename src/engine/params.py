@@ -37,5 +37,5 @@ def sampling_params(job: Job, choice: int, attempt: int) -> Any:
         fields["seed"] = seed if seed < 2**63 else seed - 2**64
     kind = RequestOutputKind.DELTA if job.streams else RequestOutputKind.FINAL_ONLY
     params = SamplingParams(**fields, output_kind=kind)
-    compat.skip_copying(params)
+    compat.frontend.skip_copying(params)
     return params

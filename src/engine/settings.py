@@ -62,7 +62,7 @@ class Settings:
                 raise ValueError('needs "model": a Hugging Face name or a folder')
             if engine.get("skip_tokenizer_init"):
                 raise ValueError("skip_tokenizer_init: text needs the tokenizer; remove it")
-            if own.tool_call_parser and not compat.has_tool_parser(own.tool_call_parser):
+            if own.tool_call_parser and not compat.chat.has_tool_parser(own.tool_call_parser):
                 raise ValueError(f"{KEY}/tool_call_parser: vLLM has none of that name; fix it")
         adapters = {}
         if engine.get("enable_lora"):

@@ -75,9 +75,9 @@ class Supervisor:
             )
         )
         try:
-            if compat.is_diffusion(llm.vllm_config):
+            if compat.frontend.is_diffusion(llm.vllm_config):
                 raise SetupError("model.json: model: Stencil does not serve diffusion models")
-            compat.skip_constraint_validation(llm)
+            compat.frontend.skip_constraint_validation(llm)
             await llm.collective_rpc(ATTACH)
             if self._settings.own.jump_forward:
                 await llm.collective_rpc(SKIP_UNUSED_WORK)

@@ -134,7 +134,7 @@ class Engine:
                 settings["speculative_config"] = itself | {"num_speculative_tokens": 2}
         self.llm = LLMEngine.from_engine_args(Settings(OwnSettings(), settings).engine_arguments())
         self.llm.collective_rpc(ATTACH)
-        compat.skip_constraint_validation(self.llm)
+        compat.frontend.skip_constraint_validation(self.llm)
         self.scheduler = self.llm.engine_core.engine_core.scheduler
         self.fast = type(self.scheduler)
         self.plain = type("Plain", (Constrained, self.fast.__bases__[1]), {})

@@ -1,0 +1,160 @@
+"""Chat templates, and the parsers of thoughts and tool calls."""
+
+import asyncio
+import dataclasses
+import inspect
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+from triton_stencil.compat.frontend import prompt_errors
+from triton_stencil.compat.lookup import find
+from triton_stencil.compat.tokenizers import is_mistral, tokenize, tokenizer_of
+from triton_stencil.errors import SetupError
+
+
+@cache
+def _chat_protocol() -> Any:
+    return find(
+        "vllm.entrypoints.openai.chat_completion.protocol", "vllm.entrypoints.openai.protocol"
+    )
+
+
+@cache
+def _tool_parsers() -> Any:
+    homes = ("vllm.tool_parsers", "vllm.entrypoints.openai.tool_parsers")
+    return find(*(f"{home}:ToolParserManager" for home in homes))
+
+
+def load_chat_support(tokenizer: Any) -> None:
+    """These take seconds the first time, which no request should wait for."""
+    mistral_grammar_factory(tokenizer)
+    _chat_protocol()
+    can_stream_tool_calls()
+    has_tool_parser("hermes")
+    prompt_errors()
+
+
+def chat_request(fields: dict[str, Any]) -> Any:
+    return _chat_protocol().ChatCompletionRequest(model="", **fields)
+
+
+async def render_chat(llm: Any, request: Any, template: str | None) -> Any:
+    """The prompt that vLLM's own server would make of a chat request."""
+    tokenizer = tokenizer_of(llm)
+    if is_mistral(tokenizer):
+        module = inspect.getmodule(type(tokenizer))
+        for prepare in ("maybe_serialize_tool_calls", "truncate_tool_call_ids"):
+            getattr(module, prepare)(request)
+    tools = [tool.model_dump() for tool in request.tools] if request.tools else None
+    if not hasattr(llm, "renderer"):
+        return await _render_chat_without_renderer(llm, request, template, tools)
+    options = {"tools": tools, "tokenize": is_mistral(tokenizer)}
+    if hasattr(llm.renderer, "resolve_chat_params"):
+        params = dataclasses.replace(request.build_chat_params(), chat_template=template)
+        params = llm.renderer.resolve_chat_params(params, template_kwargs=options)
+    else:
+        params = request.build_chat_params(template, "auto").with_defaults(options)
+    limits = request.build_tok_params(llm.model_config)
+    _, (prompt,) = await llm.renderer.render_chat_async([request.messages], params, limits)
+    return prompt
+
+
+async def _render_chat_without_renderer(
+    llm: Any, request: Any, template: str | None, tools: Any
+) -> Any:
+    from vllm.entrypoints import chat_utils
+
+    tokenizer, config = llm.tokenizer, llm.model_config
+    format = chat_utils.resolve_chat_template_content_format(
+        template, tools, "auto", tokenizer, model_config=config
+    )
+    parse = chat_utils.parse_chat_messages_futures
+    extra = {"tokenizer": tokenizer} if "tokenizer" in inspect.signature(parse).parameters else {}
+    conversation, media, _ = parse(request.messages, config, content_format=format, **extra)
+    options = {"chat_template": template, "tools": tools, **(request.chat_template_kwargs or {})}
+    if is_mistral(tokenizer):
+        apply = partial(chat_utils.apply_mistral_chat_template, tokenizer, request.messages)
+    else:
+        options = {"add_generation_prompt": True, "model_config": config, **options}
+        apply = partial(chat_utils.apply_hf_chat_template, tokenizer, conversation)
+    rendered = await asyncio.to_thread(apply, **options)
+    prompt = {"prompt" if isinstance(rendered, str) else "prompt_token_ids": rendered}
+    if data := await media:
+        prompt["multi_modal_data"] = data
+    return await tokenize(llm, prompt, add_special_tokens=False)
+
+
+def reasoning_markers(parser_name: str, tokenizer: Any) -> tuple[str, str]:
+    """The texts around a model's thoughts; empty where the parser does not work that way."""
+    from vllm.reasoning import ReasoningParserManager
+
+    try:
+        parser_class = ReasoningParserManager.get_reasoning_parser(parser_name)
+    except KeyError as error:
+        raise SetupError(f"model.json: reasoning_parser: {error}") from None
+    try:
+        parser = parser_class(tokenizer, chat_template_kwargs={"thinking": True})
+    except (RuntimeError, ValueError):  # The tokenizer lacks its markers.
+        return "", ""
+    start, end = (
+        getattr(parser, f"reasoning_{side}_str", None) or getattr(parser, f"{side}_token", "")
+        for side in ("start", "end")
+    )
+    return start, end
+
+
+def has_tool_parser(name: str) -> bool:
+    with suppress(KeyError):
+        return bool(_tool_parsers().get_tool_parser(name))
+    return False
+
+
+@cache
+def can_stream_tool_calls() -> bool:
+    parse = find("vllm.parser.abstract_parser:DelegatingParser.parse_delta")
+    return parse is not None and "finished" in inspect.signature(parse).parameters
+
+
+def tool_parser(name: str, tokenizer: Any, request: Any) -> Any:
+    """A parser for one answer."""
+    if name == "hermes":  # It complains of Mistral's tokenizer, though it has no use for it.
+        tokenizer = getattr(tokenizer, "transformers_tokenizer", tokenizer)
+    if not can_stream_tool_calls():
+        return _tool_parsers().get_tool_parser(name)(tokenizer)
+    return _unified_parser(name)(tokenizer, request.tools)
+
+
+@cache
+def _unified_parser(name: str) -> Any:
+    manager = find("vllm.parser:ParserManager")
+    return manager.get_parser(tool_parser_name=name, enable_auto_tools=True)
+
+
+def whole_tool_calls(parser: Any, text: str, request: Any) -> tuple[str | None, list[Any]]:
+    found = parser.extract_tool_calls(text, request)
+    return found.content, found.tool_calls
+
+
+def tool_call_format(
+    parser_name: str, tools: list[dict[str, Any]], required: bool
+) -> dict[str, Any] | None:
+    """The family's calls as the format of a structural tag, where vLLM or xgrammar knows it."""
+    build = find("vllm.tool_parsers.structural_tag_registry:get_model_structural_tag")
+    family = getattr(_tool_parsers().get_tool_parser(parser_name), "structural_tag_model", None)
+    if build is None or family is None:
+        return None
+    typed = [_chat_protocol().ChatCompletionToolsParam(**tool) for tool in tools]
+    tag = build(family, typed, "required" if required else "auto", reasoning=False)
+    return dict(tag.model_dump()["format"])
+
+
+def mistral_grammar_factory(tokenizer: Any) -> Any:
+    """vLLM keeps one with each tokenizer that supports it; otherwise None."""
+    return tokenizer.grammar_factory if getattr(tokenizer, "supports_grammar", False) else None
+
+
+def render_mistral_grammar(factory: Any, **options: Any) -> str:
+    if "force_tool_names" in inspect.signature(factory.get_lark_from_jinja).parameters:
+        options["force_tool_names"] = True
+    return str(factory.get_lark_from_jinja(**options))

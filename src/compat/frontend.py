@@ -1,0 +1,64 @@
+"""`AsyncLLM`: its settings, its inputs and its errors."""
+
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+from triton_stencil.compat.lookup import find
+
+
+def _input_processor(llm: Any) -> Any:
+    return getattr(llm, "input_processor", None) or llm.processor
+
+
+def skip_constraint_validation(llm: Any) -> None:
+    """vLLM would compile each constraint again on the event loop, and pick its own engine."""
+    processor = _input_processor(llm)
+    if hasattr(processor, "_validate_structured_output"):
+        processor._validate_structured_output = lambda params: None
+    else:
+        processor.structured_outputs_config = None
+
+
+def top_k_ends_engine(llm: Any) -> bool:
+    """Model Runner V1's CPU kernels for speculative decoding misread it."""
+    from vllm.platforms import current_platform
+
+    return llm.vllm_config.speculative_config is not None and current_platform.is_cpu()
+
+
+def is_model_runner_v2(llm: Any) -> bool:
+    return bool(getattr(llm.vllm_config, "use_v2_model_runner", not _has_model_runner_v1()))
+
+
+@cache
+def _has_model_runner_v1() -> bool:
+    return find_spec("vllm.v1.worker.gpu_model_runner") is not None
+
+
+def skip_copying(params: Any) -> None:
+    """For parameters that serve one request only, which vLLM would deep-copy."""
+    if hasattr(params, "skip_clone"):
+        params.skip_clone = True
+
+
+@cache
+def client_errors() -> tuple[type[Exception], ...]:
+    """What vLLM raises when a request is at fault."""
+    return (ValueError, find("vllm.exceptions:VLLMClientError") or ValueError)
+
+
+@cache
+def prompt_errors() -> tuple[type[Exception], ...]:
+    """What it raises for a prompt, and what chat templates raise for a conversation."""
+    others = ("jinja2:TemplateError", "mistral_common.exceptions:MistralCommonException")
+    return (*client_errors(), *filter(None, map(find, others)))
+
+
+@cache
+def overload_errors() -> tuple[type[Exception], ...]:
+    return tuple(filter(None, [find("vllm.exceptions:GracefulHTTPError")]))
+
+
+def is_diffusion(config: Any) -> bool:
+    return bool(getattr(config.model_config, "is_diffusion", False))
