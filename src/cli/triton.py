@@ -21,6 +21,9 @@ ENGINE_DEFAULTS = {
     "VLLM_CPU_KVCACHE_SPACE": "1",
     # On a CPU, oneDNN keeps a kernel for each batch size that it meets. Its 1,024 take gigabytes.
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
+    # Otherwise malloc may hand a layer's tensors back to the system, and page them in for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
 # Where NVIDIA's container images have Triton.
 IMAGE_ROOT = Path("/opt/tritonserver")
