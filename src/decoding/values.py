@@ -79,7 +79,7 @@ class Values:
             numbers = self.source.numbers(words_in(written), _last_key(written))
             yield from self._copy(numbers, must_fit=True)
         if not string or len(string[1]) < OPTION_BYTES:
-            yield from self._options(written, repeats)
+            yield from self._options(written, repeats, bool(string))
         if tail == b" ":
             yield Hunch(b' "', "open string")
         if tail:
@@ -148,9 +148,10 @@ class Values:
             yield Hunch(in_kind, "next word")
         yield from self._endings(b'"', ending)
 
-    def _options(self, written: bytes, repeats: Iterator[Hunch]) -> Iterator[Hunch]:
+    def _options(self, written: bytes, repeats: Iterator[Hunch], quoted: bool) -> Iterator[Hunch]:
         """Among a few options, the one that the prompt mentions, or else any."""
-        options = self._branches()
+        # Outside quotes an option's first token says enough, and the rest is slow to find in GBNF.
+        options = [self._spelled_out(token) if quoted else text for text, token in self._branches()]
         mentions = []
         for text in options:
             words = re.findall(rb"[^\W_]{3,}", text.lstrip(b' "').partition(b'"')[0])[:4]
@@ -169,8 +170,8 @@ class Values:
             kind = "one of two" if len(options) <= 2 else "one of several"
             yield Hunch((filling or options)[-1], kind)
 
-    def _branches(self) -> list[bytes]:
-        """Each way on, up to the choice after it, where there are only a few."""
+    def _branches(self) -> list[tuple[bytes, int]]:
+        """The longest first token of each way on, where there are only a few."""
         allowed = allowed_tokens(self._grammar.mask())
         if len(allowed) > MAX_OPTION_TOKENS:
             return []
@@ -181,13 +182,14 @@ class Values:
             for (text, token), (later, _) in itertools.pairwise([*texts, (b"", 0)])
             if not later.startswith(text)
         ]
-        branches = []
-        for text, token in longest if len(longest) <= MAX_OPTIONS else ():
-            if self._grammar.consume_prefix([token]):
-                ended = self._grammar.matcher.ended
-                branches.append(text + (b"" if ended else self._grammar.matcher.forced_bytes()))
-                self._grammar.rollback(1)
-        return branches
+        return longest if len(longest) <= MAX_OPTIONS else []
+
+    def _spelled_out(self, token: int) -> bytes:
+        """The token's text, and what it forces."""
+        matcher, consumed = self._grammar.matcher, self._grammar.consume_prefix([token])
+        forced = matcher.forced_bytes() if consumed and not matcher.ended else b""
+        self._grammar.rollback(consumed)
+        return self._vocabulary.tokens[token] + forced
 
     def _endings(self, quote: bytes, kind: str) -> Iterator[Hunch]:
         # A model writes a bare quote only if no token joins it to what follows.
