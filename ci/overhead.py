@@ -16,8 +16,6 @@ LENGTHS = (50, 500)
 MOST_EXTRA_MB = 500
 # The worker runs inside the engine's process, as on one GPU. Apart, each spins while it waits.
 NO_SPINNING = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "OMP_NUM_THREADS": "1"}
-# Otherwise a step's logits are paged in afresh in some runs, which doubles the engine's time.
-KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
 def main() -> int:
@@ -36,7 +34,7 @@ def main() -> int:
         flags = "--at-once 128 --interfaces grpc --peers vllm-guidance --repeats 80 --full"
         command = ["stencil", "bench", folder / "workloads", "--model", model, *flags.split()]
         command += ["--engine", '{"load_format": "dummy"}', "--json", folder / "figures"]
-        subprocess.run(command, check=True, env=os.environ | NO_SPINNING | KEEP_PAGES)
+        subprocess.run(command, check=True, env=os.environ | NO_SPINNING)
         figures = json.loads((folder / "figures").read_text())
     results = [result for result in figures["results"] if not result["first_seen"]]
     by_case = {(r["server"], r["workload"]): r for r in results}

@@ -3,11 +3,12 @@
 from typing import Any
 
 from triton_stencil import compat
-from triton_stencil.decoding.last_layer import LastLayer
-from triton_stencil.decoding.logits import LateLogits
+from triton_stencil.decoding.cpu.last_layer import LastLayer
+from triton_stencil.decoding.cpu.logits import LateLogits
+from triton_stencil.decoding.cpu.norms import fuse_norms
 
 ATTACH = "stencil_attach"
-SKIP_UNUSED_WORK = "stencil_skip_unused_work"
+STREAMLINE = "stencil_streamline"
 
 
 class Extension:
@@ -19,13 +20,14 @@ class Extension:
             _seed_by_position(self.model_runner)
             _allocate_pipeline_buffers(self.model_runner)
 
-    def stencil_skip_unused_work(self) -> None:
+    def stencil_streamline(self) -> None:
         """Afterwards the model cannot give logprobs for a prompt, which Stencil never asks for."""
         runner = self.model_runner
         if compat.runner.is_plain_cpu_decoder(runner):
             LateLogits(runner)
             if runner.model_config.enforce_eager:  # A compiled model is past changing.
                 LastLayer(runner)
+                fuse_norms(runner.model)
 
 
 def extension_name(user_extension: str | None) -> str:

@@ -10,7 +10,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 
 from triton_stencil import compat
 from triton_stencil.decoding.protocol import READ_COUNTERS
-from triton_stencil.decoding.worker import ATTACH, SKIP_UNUSED_WORK
+from triton_stencil.decoding.worker import ATTACH, STREAMLINE
 from triton_stencil.engine.settings import Settings
 from triton_stencil.engine.stats import stat_loggers
 from triton_stencil.engine.tally import Tally
@@ -80,7 +80,7 @@ class Supervisor:
             compat.frontend.skip_constraint_validation(llm)
             await llm.collective_rpc(ATTACH)
             if self._settings.own.jump_forward:
-                await llm.collective_rpc(SKIP_UNUSED_WORK)
+                await llm.collective_rpc(STREAMLINE)
         except BaseException:
             await asyncio.to_thread(llm.shutdown)
             raise

@@ -149,11 +149,11 @@ class Engine:
         self.scheduler._preempt_request = count_preemption
         self.sent = 0
 
-    def skip_unused_work(self):
+    def streamline(self):
         """It cannot be undone, so plain decoding has to come first."""
-        from triton_stencil.decoding.worker import SKIP_UNUSED_WORK
+        from triton_stencil.decoding.worker import STREAMLINE
 
-        self.llm.collective_rpc(SKIP_UNUSED_WORK)
+        self.llm.collective_rpc(STREAMLINE)
         self.rows = Counter()
         (model,) = self.llm.apply_model(lambda model: model)
         parts = {
@@ -241,7 +241,7 @@ def main():
     engine = Engine(arguments.model, asynchronous, arguments.speculative)
     failed = False
     expected = {name: engine.run(name, fast=False) for name in arguments.scenarios}
-    engine.skip_unused_work()
+    engine.streamline()
     for name, (plain, plain_steps) in expected.items():
         fast, fast_steps = engine.run(name, fast=True)
         problems = list(differences(plain, fast))

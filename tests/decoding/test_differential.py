@@ -44,7 +44,7 @@ def test_same_answers_in_fewer_steps(setup):
     ("family", "options"),
     [("llama", {"logit_scale": 0.5}), ("mistral", {}), ("qwen2", {}), ("qwen3", {})],
 )
-def test_each_family_gives_the_same_answers_with_unused_work_skipped(tmp_path, family, options):
+def test_each_family_gives_the_same_answers_when_streamlined(tmp_path, family, options):
     model = random_model(tmp_path, family, **options)
     scenarios = ("schema", "seeds", "logprobs", "chunked prefill", "neighbours")
     _, counters = compare("v1", "sync", "--model", model, *scenarios)
