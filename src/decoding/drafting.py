@@ -171,9 +171,8 @@ class Drafting(JumpForward):
             request = self.requests.get(request_id)
             if request is not None:
                 request.next_decode_eligible_step = 0
-                if request.status == RequestStatus.RUNNING and not compat.scheduling.is_stale(
-                    request
-                ):
+                overtaken = compat.scheduling.is_stale(request)
+                if request.status == RequestStatus.RUNNING and not overtaken:
                     rows = self._verify(request, probes, result)
                     rows_used[rows[0]] = rows
         if rows_used and result.logprobs is not None:

@@ -11,7 +11,7 @@ from triton_stencil.constraints.vocabulary import Vocabulary
 SEARCHED_TOKENS = 32_768
 SCANNED_BYTES = 4096
 MAX_PLACES = 16
-COUNTED_BYTES = 256
+LOOK_BACK_BYTES = 256
 WORD_BYTES = 40
 # How far before a thing's name its count may stand.
 COUNT_BYTES = 10
@@ -82,7 +82,8 @@ class Source:
         """The next name, and then the next word."""
         for match in itertools.islice(self._unused(NAME, used), 1):
             skipped = self.text[self.cursor : match.start()]
-            in_turn = match.start() >= self.cursor and not OTHER_VALUE.search(skipped[-200:])
+            overtakes = OTHER_VALUE.search(skipped[-LOOK_BACK_BYTES:])
+            in_turn = match.start() >= self.cursor and not overtakes
             opens_late = len(skipped) > 1 and not self.is_used(self.cursor, used)
             yield match, "name" if in_turn and not opens_late else "doubtful name"
         for match in itertools.islice(self._unused(WORD, used), 1):
@@ -93,7 +94,7 @@ class Source:
         word = ANY_WORD.match(self.lowered, place, place + WORD_BYTES)
         if word is None or not used[word[0]]:
             return False
-        earlier = ANY_WORD.findall(self.lowered, max(self._start, place - COUNTED_BYTES), place)
+        earlier = ANY_WORD.findall(self.lowered, max(self._start, place - LOOK_BACK_BYTES), place)
         return used[word[0]] > earlier.count(word[0])
 
     def _unused(self, shape: re.Pattern[bytes], used: Counter[bytes]) -> Iterator[re.Match[bytes]]:

@@ -19,10 +19,8 @@ class LateLogits:
 
     def __init__(self, runner: Any) -> None:
         self._runner, model = runner, runner.model
-        self._width, self._dtype = (
-            runner.model_config.get_vocab_size(),
-            runner.model_config.head_dtype,
-        )
+        self._width = runner.model_config.get_vocab_size()
+        self._dtype = runner.model_config.head_dtype
         self._weights, self._scale = model.lm_head.weight, model.logits_processor.scale
         self._all_logits, model.compute_logits = model.compute_logits, lambda states: states
         self._sample, runner.sample_tokens = runner.sample_tokens, self._compute_and_sample
