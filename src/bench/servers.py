@@ -37,6 +37,8 @@ PEERS: dict[str, dict[str, Any]] = {
 SAME_SEPARATORS = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 # Stencil publishes its counters twice a second.
 METRICS_LAG_SECONDS = 0.7
+# Uvicorn closes a connection that is idle for 5 seconds, and a request sent just then is lost.
+IDLE_SECONDS = 3
 
 
 @dataclass
@@ -93,9 +95,10 @@ async def started(name: str, engine: dict[str, Any], scratch: Path) -> AsyncIter
         except SetupError:
             lines = [line[:300] for line in log.read_text().splitlines() if line[:1] not in "|+"]
             raise SetupError("\n".join([f"{name} did not start:", *lines[-80:]])) from None
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS)
         async with (
             aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=None)
+                connector=connector, timeout=aiohttp.ClientTimeout(total=None)
             ) as session,
             triton_grpc.InferenceServerClient(f"127.0.0.1:{grpc}") as channel,
         ):
