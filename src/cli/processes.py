@@ -1,7 +1,9 @@
 """Runs a server so that none of its processes outlives the block that started it."""
 
 import ctypes
+import itertools
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -16,6 +18,8 @@ import psutil
 
 from triton_stencil.errors import SetupError
 
+# Below the ports that Linux hands out, which vLLM could be given while the model loads.
+SPARE_PORTS = range(20_000, 29_000)
 # Triton's own default, and what a server gets beyond it before it is killed.
 EXIT_SECONDS = 30
 GRACE_SECONDS = 10
@@ -115,8 +119,11 @@ def listen(host: str, port: int, flag: str) -> socket.socket:
 
 
 def free_ports(count: int) -> list[int]:
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [listener.getsockname()[1] for listener in sockets]
-    for listener in sockets:
-        listener.close()
-    return ports
+    candidates = random.SystemRandom().sample(SPARE_PORTS, len(SPARE_PORTS))
+    return list(itertools.islice(filter(_is_free, candidates), count))
+
+
+def _is_free(port: int) -> bool:
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
