@@ -156,14 +156,15 @@ class Engine:
         self.llm.collective_rpc(STREAMLINE)
         self.rows = Counter()
         (model,) = self.llm.apply_model(lambda model: model)
+        # Each with the place of the hidden states among its arguments.
         parts = {
-            "first_layer": model.model.layers[0].mlp.down_proj,
-            "last_layer": model.model.layers[-1].mlp.down_proj,
-            "all_logits": model.logits_processor,
+            "first_layer": (model.model.layers[0].mlp.down_proj, 0),
+            "last_layer": (model.model.layers[-1].mlp.down_proj, 0),
+            "all_logits": (model.logits_processor, 1),
         }
-        for name, part in parts.items():
+        for name, (part, place) in parts.items():
             part.register_forward_pre_hook(
-                lambda _, inputs, name=name: self.rows.update({name: len(inputs[-1])})
+                lambda _, inputs, n=name, p=place: self.rows.update({n: len(inputs[p])})
             )
 
     def submit(self, prompt, sampling):
