@@ -35,6 +35,11 @@ class Calling:
     # Texts that begin a call, and so cannot be left over in the content.
     triggers: tuple[str, ...] = ()
 
+    @property
+    def streams(self) -> bool:
+        """Whether calls can be read, and sent on, while the model writes them."""
+        return self.stated is not None and compat.chat.can_stream_tool_calls()
+
 
 def plan_calls(
     chat: ChatFields, answer: Stated | None, family: Family, style: JsonStyle

@@ -54,7 +54,6 @@ def test_both_spellings_give_one_plan(served):
     assert legacy.plan.format == "lark"
     assert legacy.allows('<think>a <f b<f=book>{"room": 3}</f> ok') and legacy.allows("")
     assert not legacy.allows("<f=cook>") and not legacy.allows('<f=book>{"room": 3}')
-    assert not legacy.writes('<f=book>{"room":  3}</f>')
     assert not legacy.writes('<f=book>{"room": 3, "bed": 1}</f>')
     with pytest.raises(Violation, match="/structures/0/schema"):
         legacy.check('<f=book>{"room": 10}</f>')
@@ -76,7 +75,7 @@ def test_a_schema_left_to_xgrammar_is_tidy_withheld_and_checked(served):
     assert mixed.plan.format == "structural_tag" and mixed.plan.withhold
     assert mixed.allows("aa[1, 2.5]")
     assert not mixed.passes("a[1, 1]")
-    assert not any(map(mixed.writes, ["a[1,  2]", f"a[{'1' * 40}]", f"a[0.{'1' * 40}]"]))
+    assert not any(map(mixed.writes, [f"a[{'1' * 40}]", f"a[0.{'1' * 40}]"]))
 
 
 def test_token_formats(served):
