@@ -46,8 +46,11 @@ def string_terminal(shape: String) -> StringTerminal:
 def _tested_terminal(shape: String) -> StringTerminal:
     bodies = {test: _body(test) for test in sorted(shape.tests)}
     held = [body for body in bodies.values() if body]
-    unchecked = ("pattern",) if len(held) < len(bodies) else ()
+    unheld = any(test.keyword == "pattern" and not body for test, body in bodies.items())
+    unchecked: tuple[str, ...] = ("pattern",) if unheld else ()
     for test in shape.tests:
+        if test.keyword == "format" and FORMATS[test.argument].checked_later:
+            unchecked += ("format",)
         if test.keyword == "format" and test.passes:
             shape = shape._replace(most=smaller(shape.most, FORMATS[test.argument].most))
     if shape.most is not None and shape.most < shape.least:
@@ -71,7 +74,8 @@ def _body(test: Test) -> str | None:
         body = pattern_terminal(test.argument)
     else:
         known = FORMATS[test.argument]
-        body = "/{}/".format((known.inner if test.passes else known.outer).replace("/", r"\/"))
+        unknown = known.checked_later and not test.passes
+        body = None if unknown else pattern_terminal(f"^(?:{known.pattern})$")
     return body and (f"({body})" if test.passes else f"~({body})")
 
 
