@@ -1,14 +1,16 @@
 """The Lark grammar for the calls of Mistral models with Tekken v11 or later."""
 
-import json
+import re
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from triton_stencil import compat
+from triton_stencil import compat, exact_json
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.request.chat import Function
 from triton_stencil.request.spellings import Stated
+
+_SLOT = re.compile(r'\{"slot": (\d+)\}')
 
 
 def mistral_grammar(
@@ -21,24 +23,24 @@ def mistral_grammar(
             f"{answer.field}: a Mistral model combines tools only with a JSON schema; use one, "
             'or set tool_choice to "none"'
         )
-    schema = answer and json.loads(answer.constraint.source)
-    if answer and schema in ({}, True, False):  # The factory would take these for no schema.
-        schema = {"allOf": [schema]}
+    # The factory would round long numbers, so it is given a stand-in for each schema.
+    schemas = [exact_json.dumps(function.arguments_schema) for function in functions]
     tools = [
-        mistral.Tool(
-            function=mistral.Function(name=f.name, parameters=f.arguments_schema, strict=True)
-        )
-        for f in functions
+        mistral.Tool(function=mistral.Function(name=f.name, parameters={"slot": n}, strict=True))
+        for n, f in enumerate(functions)
     ]
-    return compat.chat.render_mistral_grammar(
+    if answer:
+        schemas.append(exact_json.dumps(exact_json.loads(answer.constraint.source)))
+    grammar = compat.chat.render_mistral_grammar(
         factory,
         template=_answer_template(),
         mode=mistral.ToolChoiceEnum("required" if required or answer else "auto"),
         tools=tools,
-        json_schema=schema,
+        json_schema={"slot": len(functions)} if answer else None,
         parallel_tool_calls=parallel,
         json_only=False,
     )
+    return _SLOT.sub(lambda slot: schemas[int(slot[1])], grammar)
 
 
 @cache

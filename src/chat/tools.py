@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from triton_stencil import compat
+from triton_stencil import compat, exact_json
 from triton_stencil.chat.family import Family
 from triton_stencil.chat.mistral import mistral_grammar
 from triton_stencil.chat.references import without_references
@@ -48,7 +48,7 @@ def plan_calls(
     functions = list(chat.callable_functions.values())
     schemas = {
         function.name: Stated(
-            Constraint("json", json.dumps(function.arguments_schema), style),
+            Constraint("json", exact_json.dumps(function.arguments_schema), style),
             f"tools/{place}/function/parameters",
         )
         for place, function in chat.callable_functions.items()
@@ -81,7 +81,7 @@ def plan_calls(
             part["stop_after_first"] = True
     if answer:
         format = {"type": "or", "elements": [format, _answer_format(answer)]}
-    tag = json.dumps({"type": "structural_tag", "format": format})
+    tag = exact_json.dumps({"type": "structural_tag", "format": format})
     stated = Stated(Constraint("structural_tag", tag, style), "tools")
     return replace(calling, stated=stated, triggers=tuple(format.get("triggers", ())))
 
@@ -121,7 +121,7 @@ def _answer_format(answer: Stated) -> dict[str, Any]:
     source = answer.constraint.source
     match answer.constraint.kind:
         case "json":
-            return {"type": "json_schema", "json_schema": json.loads(source)}
+            return {"type": "json_schema", "json_schema": exact_json.loads(source)}
         case "regex":
             return {"type": "regex", "pattern": source}
         case "choice":

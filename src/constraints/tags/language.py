@@ -1,9 +1,9 @@
 """The texts that a structural tag allows, as a grammar."""
 
-import json
 from collections.abc import Iterable
 from functools import lru_cache
 
+from triton_stencil import exact_json
 from triton_stencil.constraints.grammar.model import Call, Grammar, Terminal, Tokens, Value
 from triton_stencil.constraints.grammar.read_gbnf import read_gbnf
 from triton_stencil.constraints.grammar.tokens import (
@@ -85,7 +85,7 @@ class TagLanguage:
         return self._dispatch(format, bodies, (), format["loop"])
 
     def _value(self, format: Format) -> Node:
-        value = Value(json.dumps(format["json_schema"]), format.pointer, format["style"])
+        value = Value(exact_json.dumps(format["json_schema"]), format.pointer, format["style"])
         self.exact &= not format["excludes"]
         if value.notation == "json" or not self._for_llguidance:
             return value

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from triton_stencil import exact_json
 from triton_stencil.constraints.grammar.lexing import lexes_exactly
 from triton_stencil.constraints.grammar.model import Grammar, Terminal, Value
 from triton_stencil.constraints.grammar.recognizer import grammar_checker
@@ -75,7 +76,7 @@ def _schema_grammar(format: Format, style: JsonStyle) -> str:
         if format["style"] == "json" and not format["excludes"]:
             space = "" if style.disable_any_whitespace else " "
             grammar = xgrammar.Grammar.from_json_schema(
-                json.dumps(format["json_schema"]),
+                exact_json.dumps(format["json_schema"]),
                 any_whitespace=False,
                 separators=(f",{space}", f":{space}"),
             )
@@ -84,7 +85,7 @@ def _schema_grammar(format: Format, style: JsonStyle) -> str:
             # With any_order, xgrammar lets keys repeat and required ones go missing.
             fields = {**format.fields, "max_whitespace_cnt": limit, "any_order": False}
             tag = {"type": "structural_tag", "format": {"type": "json_schema", **fields}}
-            grammar = xgrammar.Grammar.from_structural_tag(tag)
+            grammar = xgrammar.Grammar.from_structural_tag(exact_json.dumps(tag))
     except Exception as error:  # xgrammar raises a different class at each stage.
         problem = f"xgrammar, which this tag needs, cannot read the schema at {format.pointer}"
         raise InvalidRequest(f"{problem}: {without_noise(str(error))}; simplify it") from None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from triton_stencil import exact_json
 from triton_stencil.constraints.grammar.model import Value
 from triton_stencil.constraints.grammar.values import naming
 from triton_stencil.constraints.grammar.xml_values import NOTATIONS
@@ -45,7 +46,7 @@ def parameters(value: Value, literal: Callable[[str], Node]) -> Iterator[tuple[N
     """Each parameter, and whether it is required. `literal` turns markup into a node."""
     with naming(value):
         schema_checker(value.schema)  # Past here, keywords have the types that they should.
-    schema = json.loads(value.schema)
+    schema = exact_json.loads(value.schema)
     if (
         value.notation not in _OPENINGS
         or not isinstance(schema, dict)
@@ -68,7 +69,7 @@ def parameters(value: Value, literal: Callable[[str], Node]) -> Iterator[tuple[N
             elif branch == {"type": "null"}:
                 content = tree.sequence([PADDING, tree.literal("null"), PADDING])
             else:
-                own = Value(json.dumps(branch | shared), f"{value.place}/properties/{key}")
+                own = Value(exact_json.dumps(branch | shared), f"{value.place}/properties/{key}")
                 content = tree.sequence([PADDING, own, PADDING])
             is_string = json.dumps(kind == "string")
             markup = _OPENINGS[value.notation].format(key=key, type=kind, is_string=is_string)
