@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from triton_stencil.engine.delta import Delta
+from triton_stencil.engine.delta import Delta, Logprob
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.request.generation import OPTIONAL_OUTPUTS, GenerationRequest
 
@@ -107,12 +107,13 @@ def _column(name: str, request: GenerationRequest, choices: Sequence[Delta]) -> 
             return [choice.num_tokens for choice in choices]
 
 
-def _ranked(position: dict[int, Any]) -> dict[int, dict[str, Any]]:
+def _ranked(position: dict[int, Logprob]) -> dict[int, dict[str, Any]]:
     return {
         token: {
             "logprob": max(LOWEST_LOGPROB, entry.logprob),
             "rank": entry.rank,
             "decoded_token": entry.decoded_token,
+            "bytes": None if entry.token_bytes is None else list(entry.token_bytes),
         }
         for token, entry in position.items()
     }

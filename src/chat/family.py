@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from triton_stencil import compat
@@ -70,6 +71,21 @@ class Family:
     def require_chat(self) -> None:
         if self.obstacle:
             raise InvalidRequest(f"messages: {self.obstacle}")
+
+    def hidden_tokens(self, skip_special: bool) -> frozenset[int]:
+        """The tokens to which vLLM gives no text."""
+        return self._skipped if skip_special else self._unused
+
+    @cached_property
+    def _unused(self) -> frozenset[int]:
+        """A model may have more tokens than its tokenizer."""
+        return frozenset(range(len(self.tokenizer), self.vocabulary.size))
+
+    @cached_property
+    def _skipped(self) -> frozenset[int]:
+        # llguidance also counts as special some tokens that the tokenizer does not skip.
+        special, decode = self.vocabulary.special - self._unused, self.tokenizer.decode
+        return self._unused | {t for t in special if not decode([t], skip_special_tokens=True)}
 
     def thinking(self, prompt: Sequence[int], may_begin: bool) -> Thinking | None:
         """Whether the model thinks after this prompt, which may have opened or closed it."""

@@ -1,34 +1,24 @@
-"""Splits a growing text into a model's thoughts and its answer."""
+"""Splits a growing run of tokens into a model's thoughts and its answer."""
 
-from triton_stencil.constraints.thinking import Phase
+from triton_stencil.constraints.thinking import Phase, Thinking
+from triton_stencil.constraints.vocabulary import Vocabulary
 
 
 class ThoughtSplitter:
-    def __init__(self, start: str, end: str, begun: bool) -> None:
-        self._start, self._end = start, end
-        self._phase = Phase.THOUGHTS if begun else Phase.BEFORE
-        # Text that may be the beginning of a marker.
-        self._held = ""
+    def __init__(self, thinking: Thinking, vocabulary: Vocabulary) -> None:
+        self._thinking = thinking
+        self._vocabulary = vocabulary
+        self.phase = thinking.first_phase
 
-    def split(self, text: str, last: bool) -> tuple[str, str]:
-        """Return what `text` adds to the thoughts, and to the answer."""
-        text, self._held, thoughts = self._held + text, "", ""
-        if self._phase is Phase.BEFORE:
-            if text.startswith(self._start):
-                text, self._phase = text.removeprefix(self._start), Phase.THOUGHTS
-            elif self._start.startswith(text) and not last:
-                self._held = text
-                return "", ""
-            else:
-                self._phase = Phase.ANSWER
-        if self._phase is Phase.THOUGHTS:
-            thoughts, ended, text = text.partition(self._end)
-            if ended:
-                self._phase = Phase.GAP
-            elif not last:
-                sizes = range(len(self._end) - 1, 0, -1)
-                size = next((n for n in sizes if thoughts.endswith(self._end[:n])), 0)
-                thoughts, self._held = thoughts[: len(thoughts) - size], self._end[:size]
-        if self._phase is Phase.GAP and (text := text.lstrip("\n")):
-            self._phase = Phase.ANSWER
-        return thoughts, text
+    def split(self, tokens: list[int]) -> tuple[list[int], list[int]]:
+        """Return the thoughts' tokens and the answer's. The markers and the gap are in neither."""
+        thoughts: list[int] = []
+        for place, token in enumerate(tokens):
+            phase = self._thinking.phase_after(self.phase, token, self._vocabulary)
+            if phase is None:
+                self.phase = Phase.ANSWER
+                return thoughts, tokens[place:]
+            if phase is self.phase is Phase.THOUGHTS:
+                thoughts.append(token)
+            self.phase = phase
+        return thoughts, []

@@ -1,10 +1,13 @@
 """`AsyncLLM`: its settings, its inputs and its errors."""
 
+from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
+from itertools import islice
 from typing import Any
 
 from triton_stencil.compat.lookup import find
+from triton_stencil.constraints.vocabulary import Vocabulary
 
 
 def _input_processor(llm: Any) -> Any:
@@ -34,6 +37,17 @@ def is_model_runner_v2(llm: Any) -> bool:
 @cache
 def _has_model_runner_v1() -> bool:
     return find_spec("vllm.v1.worker.gpu_model_runner") is not None
+
+
+def detokenizer_leaks(prompt: Sequence[int], vocabulary: Vocabulary) -> bool:
+    """Whether the prompt ends in U+FFFD, special tokens aside.
+
+    vLLM's detokenizer takes that for half a character, holds the prompt back until the character
+    is whole, and then gives it out as new text.
+    """
+    mark = "\ufffd".encode()
+    ordinary = (t for t in reversed(prompt) if t < vocabulary.size and t not in vocabulary.special)
+    return vocabulary.text(list(islice(ordinary, len(mark)))[::-1]).endswith(mark)
 
 
 def skip_copying(params: Any) -> None:

@@ -5,64 +5,77 @@ from typing import Any
 
 from triton_stencil.chat.calls import CallReader
 from triton_stencil.chat.family import Family
-from triton_stencil.chat.thoughts import ThoughtSplitter
 from triton_stencil.decoding.protocol import DEAD_END, WHOLE_AT_LIMIT
 from triton_stencil.engine.delta import Delta
 from triton_stencil.engine.job import Job
+from triton_stencil.engine.logprobs import LogprobReader
 from triton_stencil.engine.plans import Plans
+from triton_stencil.engine.reader import TokenReader
+from triton_stencil.engine.stops import cut_by_stop
 from triton_stencil.errors import InvalidRequest, StencilError, Violation
-from triton_stencil.request.fields import quoted
 from triton_stencil.request.spellings import Stated
 
 
 class Answer:
     def __init__(self, job: Job, family: Family) -> None:
         self._job = job
+        self._family = family
+        self._reader = TokenReader(job, family) if job.reads_tokens else None
+        self._logprobs = LogprobReader(family.vocabulary)
+        self._cumulative_logprob = 0.0
         self._content: list[str] = []
-        self._thoughts = self._calls = None
-        if thinking := job.thinking:
-            start, end = (
-                family.vocabulary.tokens[t].decode() for t in (thinking.start, thinking.end)
-            )
-            self._thoughts = ThoughtSplitter(start, end, thinking.begun)
-        if job.calling:
-            self._calls = CallReader(job.calling, family.tokenizer, job.streams)
         # The stop string that ended it, if one did.
         self._stop = ""
 
+    @property
+    def _calls(self) -> CallReader | None:
+        return self._reader.calls if self._reader else None
+
     def read(self, output: Any) -> Delta:
+        """What vLLM's output adds. At a stop string the delta can finish before vLLM does."""
         completion = output.outputs[0]
-        delta = Delta(
-            text=completion.text,
-            num_tokens=len(completion.token_ids),
-            logprobs=list(completion.logprobs or ()),
-            num_input_tokens=len(output.prompt_token_ids),
-            cumulative_logprob=completion.cumulative_logprob or 0.0,
-        )
-        if output.finished:
-            self._end(delta, completion)
-        if self._thoughts:
-            delta.reasoning, delta.text = self._thoughts.split(delta.text, output.finished)
-        if self._calls and (delta.text or output.finished):
-            tokens = completion.token_ids
-            delta.text, delta.tool_calls = self._calls.read(delta.text, tokens, output.finished)
-            if self._calls.called and delta.finish_reason == "stop":
-                delta.finish_reason = "tool_calls"
+        tokens, stop = list(completion.token_ids), completion.stop_reason
+        has_end_token = completion.finish_reason == "stop" and not isinstance(stop, str)
+        text_tokens = tokens[:-1] if has_end_token else tokens
+        failure = self._failure(completion) if output.finished else None
+        if self._reader:
+            delta = self._reader.read(text_tokens, last=output.finished and not failure)
+            self._stop = self._reader.stop
+        else:
+            delta = Delta(completion.text)
+            if isinstance(stop, str) and self._job.request.sampling.include_stop_str_in_output:
+                delta.text += stop
+        if self._stop:
+            delta.finish_reason = "stop"
+        elif failure:
+            raise failure
+        else:
+            delta.num_tokens = len(tokens)
+            delta.finish_reason = "stop" if stop == WHOLE_AT_LIMIT else completion.finish_reason
+        if delta.finish_reason == "stop" and self._calls and self._calls.called:
+            delta.finish_reason = "tool_calls"
+        delta.num_input_tokens = len(output.prompt_token_ids)
+        if completion.logprobs:
+            self._score(delta, tokens[: delta.num_tokens], completion.logprobs, len(text_tokens))
+        delta.cumulative_logprob = self._cumulative_logprob
         self._content.append(delta.text)
         return delta
 
-    def _end(self, delta: Delta, completion: Any) -> None:
+    def _failure(self, completion: Any) -> StencilError | None:
         reason, stop = completion.finish_reason, completion.stop_reason
         if reason not in ("stop", "length"):
-            raise StencilError(f"the engine ended the request ({reason})")
-        if stop == WHOLE_AT_LIMIT:
-            reason = "stop"
-        elif isinstance(stop, str) and stop.startswith(DEAD_END):
-            raise self._dead_end(stop.removeprefix(DEAD_END))
-        elif isinstance(stop, str):
-            self._stop = stop
-            delta.text += stop if self._job.request.sampling.include_stop_str_in_output else ""
-        delta.finish_reason = reason
+            return StencilError(f"the engine ended the request ({reason})")
+        if isinstance(stop, str) and stop.startswith(DEAD_END):
+            return self._dead_end(stop.removeprefix(DEAD_END))
+        return None
+
+    def _score(self, delta: Delta, tokens: list[int], positions: Any, text_length: int) -> None:
+        hidden = self._job.hidden_tokens(self._family)
+        for place, (token, position) in enumerate(zip(tokens, positions, strict=False)):
+            self._cumulative_logprob += position[token].logprob
+            if self._job.request.sampling.logprobs is not None:
+                is_text = place < text_length and token not in hidden
+                delta.logprobs.append(self._logprobs.read(token, position, is_text))
 
     async def check(self, last: Delta, plans: Plans) -> None:
         """Raises `Violation` where another attempt may do better, else `InvalidRequest`."""
@@ -81,7 +94,7 @@ class Answer:
                 await plans.check(stated, text)
         except Violation:
             if self._stop:
-                raise self._cut_by_stop() from None
+                raise cut_by_stop(self._stop, self._field) from None
             raise
 
     def _values(self) -> Iterator[tuple[Stated, str]]:
@@ -91,14 +104,9 @@ class Answer:
         if request.stated and not (self._calls and self._calls.called):
             cut = self._stop and not request.sampling.include_stop_str_in_output
             if cut and request.stated.constraint.kind in ("json", "choice"):
-                raise self._cut_by_stop()  # What is left may be valid, but is not what was chosen.
+                # What is left may be valid, but is not what was chosen.
+                raise cut_by_stop(self._stop, self._field)
             yield request.stated, content
-
-    def _cut_by_stop(self) -> InvalidRequest:
-        return InvalidRequest(
-            f"stop: {quoted(self._stop)} fell inside the value that {self._field} asks for; "
-            "remove it from stop"
-        )
 
     @property
     def _field(self) -> str:

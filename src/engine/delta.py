@@ -3,7 +3,18 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Logprob(NamedTuple):
+    """One candidate for one position."""
+
+    logprob: float
+    rank: int
+    # The characters that it completes, as in vLLM: none if it only begins one.
+    decoded_token: str
+    # None for a sampled token that adds no text, such as the end token.
+    token_bytes: bytes | None
 
 
 @dataclass
@@ -13,8 +24,8 @@ class Delta:
     # In the shape of OpenAI's streamed calls.
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     num_tokens: int = 0
-    # vLLM's `Logprob`s by token id, for each new token.
-    logprobs: list[dict[int, Any]] = field(default_factory=list)
+    # For each new token, the candidates by token id. The sampled one is first.
+    logprobs: list[dict[int, Logprob]] = field(default_factory=list)
     # These describe the choice as a whole.
     num_input_tokens: int = 0
     cumulative_logprob: float = 0.0
@@ -23,12 +34,23 @@ class Delta:
     def extend(self, later: "Delta") -> None:
         self.text += later.text
         self.reasoning += later.reasoning
-        self.tool_calls += later.tool_calls
+        for call in later.tool_calls:
+            self._add_call(call)
         self.num_tokens += later.num_tokens
         self.logprobs += later.logprobs
         self.num_input_tokens = later.num_input_tokens
         self.cumulative_logprob = later.cumulative_logprob
         self.finish_reason = later.finish_reason
+
+    def _add_call(self, call: dict[str, Any]) -> None:
+        """Keep one entry for each call: many clients read only one from a chunk."""
+        for place, known in enumerate(self.tool_calls):
+            if known["index"] == call["index"]:
+                arguments = "".join(c["function"].get("arguments", "") for c in (known, call))
+                function = call["function"] | known["function"] | {"arguments": arguments}
+                self.tool_calls[place] = call | known | {"function": function}
+                return
+        self.tool_calls.append(call)
 
     def emptied(self) -> "Delta":
         return Delta(

@@ -115,19 +115,23 @@ async def _run_choice(llm: Any, jobs: JobMaker, job: Job, choice: int, emit: Emi
     for attempt in range(attempts):
         answer, params = Answer(job, jobs.family), sampling_params(job, choice, attempt)
         outputs = llm.generate(job.prompt, params, uuid.uuid4().hex, lora_request=job.adapter)
+        unsent = Delta(job.echo)
         try:
-            async with aclosing(outputs):
+            async with aclosing(outputs):  # Leaving it early aborts the generation.
                 async for output in outputs:
                     delta = answer.read(output)
-                    if not output.finished:
+                    if job.streams and not delta.finish_reason:
                         emit(choice, delta)
-            await answer.check(delta, jobs.plans)
+                        continue
+                    unsent.extend(delta)
+                    if delta.finish_reason and not output.finished:
+                        break
+            await answer.check(unsent, jobs.plans)
         except Violation:
             if attempt == attempts - 1:
                 raise
         else:
-            delta.text = job.echo + delta.text
-            return emit(choice, delta)
+            return emit(choice, unsent)
     return None
 
 

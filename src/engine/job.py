@@ -28,13 +28,27 @@ class Job:
     adapter: Any = None
     # What goes in front of each answer.
     echo: str = ""
+    # vLLM's detokenizer would copy the prompt into the answer.
+    prompt_leaks: bool = False
 
     @property
     def streams(self) -> bool:
         """Whether text leaves before the final check has seen it."""
-        if self.calling and not (self.plan and compat.chat.can_stream_tool_calls()):
+        if self.calling and not self.calling.streams:
             return False
         return self.request.stream and not (self.plan and self.plan.withhold)
+
+    @property
+    def reads_tokens(self) -> bool:
+        """Whether we make the text and apply the stop strings. Otherwise vLLM does."""
+        return bool(self.plan or self.calling or self.thinking or self.prompt_leaks)
+
+    def hidden_tokens(self, family: Family) -> frozenset[int]:
+        """The tokens that add nothing to the answer's text."""
+        if self.plan:  # The text must be the very bytes that the grammar saw.
+            return frozenset()
+        skip_special = self.request.sampling.skip_special_tokens is not False
+        return family.hidden_tokens(skip_special and not self.calling)
 
 
 @dataclass(frozen=True)
@@ -71,7 +85,8 @@ class JobMaker:
         echo = request.prompt if request.echo else ""
         if request.echo and sampling.messages:
             echo = self.family.vocabulary.text(tokens).decode(errors="replace")
-        return Job(request, prompt, plan, thinking, calling, adapter, echo)
+        leaks = compat.frontend.detokenizer_leaks(tokens, self.family.vocabulary)
+        return Job(request, prompt, plan, thinking, calling, adapter, echo, leaks)
 
     def _read_chat(self, request: GenerationRequest) -> tuple[Any, Calling | None]:
         sampling = request.sampling

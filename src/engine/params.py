@@ -11,6 +11,8 @@ from triton_stencil.structured import sampling_fields
 # A greedy retry would repeat the answer that just failed.
 RETRY_TEMPERATURE = 0.7
 LOGIT_BIAS_LIMIT = 100.0
+# vLLM's spelling of "no seed".
+NO_SEED = -1
 
 
 def sampling_params(job: Job, choice: int, attempt: int) -> Any:
@@ -18,10 +20,9 @@ def sampling_params(job: Job, choice: int, attempt: int) -> Any:
     fields = request.sampling.for_vllm()
     if job.plan or job.calling or request.sampling.messages:
         fields.setdefault("max_tokens", None)
-    if job.plan or job.calling or job.thinking:
-        # The text must be the very bytes that were generated. `Answer` puts a stop string back.
-        fields |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
-    fields["include_stop_str_in_output"] = False
+    fields["include_stop_str_in_output"] = False  # With it, vLLM makes text of an end token too.
+    if job.reads_tokens:
+        fields |= {"detokenize": False, "stop": None}
     if job.plan:
         fields |= sampling_fields(job.plan, job.thinking)
     if "cumulative_logprob" in request.outputs and fields.get("logprobs") is None:
@@ -29,13 +30,26 @@ def sampling_params(job: Job, choice: int, attempt: int) -> Any:
     if bias := fields.get("logit_bias"):
         limit = LOGIT_BIAS_LIMIT
         fields["logit_bias"] = {t: max(-limit, min(limit, value)) for t, value in bias.items()}
+    if fields.get("seed") == NO_SEED:
+        del fields["seed"]
     if attempt and fields.get("temperature", 1) < RETRY_TEMPERATURE:
         fields["temperature"] = RETRY_TEMPERATURE
         fields.setdefault("seed", 0)  # A greedy request stays repeatable.
-    if fields.get("seed", -1) != -1:  # vLLM's spelling of "no seed".
-        seed = fields["seed"] + choice + attempt * request.sampling.n
-        fields["seed"] = seed if seed < 2**63 else seed - 2**64
-    kind = RequestOutputKind.DELTA if job.streams else RequestOutputKind.FINAL_ONLY
+    if "seed" in fields:
+        fields["seed"] = _later_seed(fields["seed"], choice + attempt * request.sampling.n)
+    kind = RequestOutputKind.DELTA if _is_read_in_steps(job) else RequestOutputKind.FINAL_ONLY
     params = SamplingParams(**fields, output_kind=kind)
     compat.frontend.skip_copying(params)
     return params
+
+
+def _later_seed(seed: int, offset: int) -> int:
+    """Their sum in 64 bits, with a far-off stand-in for the one value that is no seed."""
+    total = (seed + offset + 2**63) % 2**64 - 2**63
+    return 2**62 if total == NO_SEED else total
+
+
+def _is_read_in_steps(job: Job) -> bool:
+    """A stop string must abort at once, and all logprobs at once would hold up the event loop."""
+    sampling = job.request.sampling
+    return job.streams or bool(job.reads_tokens and sampling.stop) or sampling.logprobs is not None

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.gateway.backend import Backend, Piece, Usage
 from triton_stencil.gateway.body import Body
-from triton_stencil.gateway.choices import Events, Json, enveloped, ranked
+from triton_stencil.gateway.choices import Events, Json, enveloped, ranked, token_name
 from triton_stencil.request.fields import Boolean, Integer
 
 
@@ -52,11 +52,12 @@ class ChatBody(Body):
             return None
         positions = (ranked(position, self.top_logprobs) for position in piece.logprobs)
         content = [
-            {**_score(own), "top_logprobs": list(map(_score, top))} for own, top in positions
+            {**_score(own), "top_logprobs": list(map(_score, top))}
+            for own, top in positions
+            if own["bytes"] is not None  # OpenAI's API leaves out the end token too.
         ]
         return {"content": content, "refusal": None}
 
 
 def _score(entry: Json) -> Json:
-    token = entry["decoded_token"]
-    return {"token": token, "logprob": entry["logprob"], "bytes": list(token.encode())}
+    return {"token": token_name(entry), "logprob": entry["logprob"], "bytes": entry["bytes"]}

@@ -67,3 +67,14 @@ def ranked(position: Json, count: int) -> tuple[Json, list[Json]]:
     """One position of the backend's logprobs: the sampled token, and the likeliest `count`."""
     entries = list(position.values())
     return entries[0], sorted(entries, key=lambda entry: entry["rank"])[:count]
+
+
+def token_name(entry: Json, prefix: str = "") -> str:
+    """A token's text. Part of a character has none, so OpenAI's API writes its bytes as escapes."""
+    if entry["bytes"] is None:
+        return str(entry["decoded_token"])
+    data = bytes(entry["bytes"])
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return prefix + data.decode("ascii", "backslashreplace")

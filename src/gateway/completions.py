@@ -13,10 +13,11 @@ from pydantic import BeforeValidator, Field
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.gateway.backend import Backend, Piece, Usage
 from triton_stencil.gateway.body import UNSUPPORTED, Body
-from triton_stencil.gateway.choices import Events, Json, enveloped, ranked
+from triton_stencil.gateway.choices import Events, Json, enveloped, ranked, token_name
 from triton_stencil.request.fields import Boolean, Integer, one_or_many
 
 MAX_PROMPTS = 128
+BYTES_PREFIX = "bytes:"
 
 
 class CompletionBody(Body):
@@ -72,13 +73,13 @@ class CompletionBody(Body):
         if self.logprobs is None:
             return None
         positions = [ranked(position, self.logprobs) for position in piece.logprobs]
-        tokens = [own["decoded_token"] for own, _ in positions]
+        lengths = [len(own["decoded_token"]) for own, _ in positions]
         return {
-            "tokens": tokens,
+            "tokens": [token_name(own, BYTES_PREFIX) for own, _ in positions],
             "token_logprobs": [own["logprob"] for own, _ in positions],
             "top_logprobs": [
-                {entry["decoded_token"]: entry["logprob"] for entry in [own, *top]}
+                {token_name(entry, BYTES_PREFIX): entry["logprob"] for entry in [own, *top]}
                 for own, top in positions
             ],
-            "text_offset": list(itertools.accumulate(map(len, tokens), initial=start))[:-1],
+            "text_offset": list(itertools.accumulate(lengths, initial=start))[:-1],
         }

@@ -1,28 +1,58 @@
 import random
+from itertools import chain
 
 import pytest
 
 from triton_stencil.chat.thoughts import ThoughtSplitter
+from triton_stencil.constraints.compile import plan_constraint
+from triton_stencil.constraints.engines import allowed_tokens, compile_grammar, empty_mask
+from triton_stencil.constraints.thinking import Thinking, ThinkingMatcher
+from triton_stencil.constraints.types import Constraint
+from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
+
+START, END, BLANK_LINE, EOS = range(256, 260)
+TEXTS = [*(bytes([byte]) for byte in range(256)), b"<think>", b"</think>", b"\n\n", b"<eos>"]
+VOCABULARY = Vocabulary.from_table(TokenTable(TEXTS, [START, END, EOS], EOS))
 
 
 @pytest.mark.parametrize(
-    ("text", "begun", "expected"),
+    ("tokens", "begun", "expected"),
     [
-        ("<think>a</b></think>\n\n{}\n", False, ("a</b>", "{}\n")),
-        ("a </thin</think>b</think>", True, ("a </thin", "b</think>")),
-        ("<thin air>", False, ("", "<thin air>")),
-        ("\n<think>", False, ("", "\n<think>")),
-        ("<think>cut </th", False, ("cut </th", "")),
-        ("<thi", False, ("", "<thi")),
+        ([START, *b"a", END, BLANK_LINE, *b"{}\n"], False, (b"a", b"{}\n")),
+        ([*b"a</think>b", END, *b"c", END], True, (b"a</think>b", b"c</think>")),
+        ([*b"<think>a"], False, (b"", b"<think>a")),
+        ([*b"\n", START], False, (b"", b"\n<think>")),
+        ([END, *b"\n\n\n7"], True, (b"", b"\n7")),
+        ([END, BLANK_LINE, *b"\n7"], True, (b"", b"\n7")),
+        ([END, *b"\n7\n"], True, (b"", b"7\n")),
+        ([START, START, *b"cut"], False, (b"<think>cut", b"")),
     ],
 )
-def test_the_split_does_not_depend_on_the_chunks(text, begun, expected):
+def test_the_split_does_not_depend_on_the_chunks(tokens, begun, expected):
     rng = random.Random(0)
     for _ in range(50):
-        cuts = [0, *sorted(rng.choices(range(len(text) + 1), k=rng.randrange(8))), len(text)]
-        splitter = ThoughtSplitter("<think>", "</think>", begun)
-        parts = [
-            splitter.split(text[cuts[n] : cuts[n + 1]], last=n == len(cuts) - 2)
-            for n in range(len(cuts) - 1)
-        ]
-        assert tuple(map("".join, zip(*parts, strict=True))) == expected
+        cuts = [0, *sorted(rng.choices(range(len(tokens) + 1), k=rng.randrange(8))), len(tokens)]
+        splitter = ThoughtSplitter(Thinking(START, END, begun), VOCABULARY)
+        parts = [splitter.split(tokens[cuts[n] : cuts[n + 1]]) for n in range(len(cuts) - 1)]
+        thoughts, answer = ([*chain(*side)] for side in zip(*parts, strict=True))
+        assert (VOCABULARY.text(thoughts), VOCABULARY.text(answer)) == expected
+
+
+@pytest.mark.parametrize("begun", [True, False])
+@pytest.mark.parametrize(
+    ("pattern", "texts"),
+    [("\n7", {b"\n7"}), ("\n{0,3}7", {b"7", b"\n7", b"\n\n7", b"\n\n\n7"}), ("7", {b"7"})],
+)
+def test_the_answer_is_what_the_matcher_constrained(pattern, texts, begun):
+    plan = plan_constraint(Constraint("regex", pattern), VOCABULARY)
+    new_parser = compile_grammar(plan.format, plan.grammar, VOCABULARY)
+    thinking, rng, answers = Thinking(START, END, begun), random.Random(0), set()
+    liked = {START, END, BLANK_LINE, EOS, *b"\n7"}
+    for _ in range(200):
+        matcher = ThinkingMatcher(thinking, new_parser(), VOCABULARY)
+        while not matcher.ended:
+            matcher.fill_mask(row := empty_mask(VOCABULARY))
+            assert matcher.consume(rng.choice(sorted(liked & set(allowed_tokens(row).tolist()))))
+        _, answer = ThoughtSplitter(thinking, VOCABULARY).split(matcher.tokens[:-1])
+        answers.add(VOCABULARY.text(answer))
+    assert answers == texts

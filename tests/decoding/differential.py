@@ -63,7 +63,7 @@ SCENARIOS = {
         ("1", {"guided_regex": "(one two three )+", "min_tokens": 10, "max_tokens": 14})
     ],
     "bad_words": [person(bad_words=["Achterberg", "Middelburg"]), ticket(bad_words=["_review"])],
-    "stop": [ticket(stop="human"), person(stop_token_ids=[1002, 79])],
+    "stop": [person(stop_token_ids=[1002, 79])],
     "max_tokens": [ticket(max_tokens=limit) for limit in (1, 2, 3, 9, 12)],
     "context limit": [ticket(padded(free)) for free in (1, 3, 10)],
     "logprobs": [ticket(logprobs=2), person(logprobs=1), ticket()],

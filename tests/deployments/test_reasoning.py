@@ -5,6 +5,7 @@ import pytest
 
 from support.models import END_THINK, THINK, tiny_llama
 from support.schemas import TICKET, TOOLS, assert_valid_calls, named
+from support.server import Refused
 
 LETTER_A = 81
 # Dummy weights write what they are pushed to: a marker, "a" once, the other marker.
@@ -66,6 +67,20 @@ def test_thoughts_before_a_call_stream_through_the_gateway(server):
 def test_unconstrained_thoughts(server):
     answer = server.chat("Hi", **THOUGHTFUL | {"max_tokens": 2})
     assert (answer["reasoning"], answer["text_output"]) == ("a", "")
+
+
+def test_a_constraint_may_begin_with_a_line_break(server):
+    answer = server.chat("Hi", guided_regex="\n[0-9]", **THOUGHTFUL)
+    assert (answer["reasoning"], answer["text_output"][:-1]) == ("a", "\n")
+
+
+@pytest.mark.parametrize(("stop", "thoughts"), [("a", ""), ("</think>", "a")])
+def test_a_stop_string_ends_the_thoughts(server, stop, thoughts):
+    answer = server.chat("Hi", stop=stop, **THOUGHTFUL)
+    assert (answer["reasoning"], answer["text_output"]) == (thoughts, "")
+    assert answer["finish_reason"] == "stop"
+    with pytest.raises(Refused, match=f"^INVALID_ARG: stop: '{stop}'"):
+        server.chat("Hi", stop=stop, guided_json=TICKET, **THOUGHTFUL)
 
 
 def test_calls_from_bls_to_a_decoupled_model(server, repository):

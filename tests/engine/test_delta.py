@@ -22,3 +22,16 @@ def test_parts_join_to_the_whole_and_only_the_last_ends_it(seed):
         assert joined.finish_reason is None
         joined.extend(part)
     assert joined == whole
+
+
+def test_pieces_of_one_call_join_in_one_entry():
+    def begun(index, arguments):
+        return {"index": index, "id": "x", "function": {"name": "f", "arguments": arguments}}
+
+    def more(index, arguments):
+        return {"index": index, "function": {"arguments": arguments}}
+
+    whole = Delta()
+    for calls in ([begun(0, "{")], [more(0, '"a": 1'), more(0, "}"), begun(1, "")], [more(1, "{")]):
+        whole.extend(Delta(tool_calls=calls))
+    assert whole.tool_calls == [begun(0, '{"a": 1}'), begun(1, "{")]

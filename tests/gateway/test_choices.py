@@ -24,7 +24,7 @@ def test_choices_first_appear_in_order_whichever_answers_first():
 
 
 def chat_events(**fields):
-    scores = [{"7": {"decoded_token": "a", "logprob": -1.0, "rank": 1}}]
+    scores = [{"7": {"decoded_token": "a", "logprob": -1.0, "rank": 1, "bytes": [97]}}]
 
     async def pieces():
         for index in (0, 1):

@@ -98,6 +98,37 @@ def test_chat_logprobs(client):
     assert all(len(s.top_logprobs) == 3 and s.top_logprobs[0].token == s.token for s in scores)
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"guided_choice": ["🦊", "🦉"], "max_tokens": 8},
+        {"messages": [{"role": "user", "content": "Repeat: 🦊🦊🦊🦊"}], "max_tokens": 12},
+    ],
+    ids=["constrained", "free"],
+)
+def test_each_token_has_its_own_bytes(client, fields):
+    (choice,) = client.chat.completions.create(
+        model=MODEL, messages=ASK, temperature=0, logprobs=True, top_logprobs=2, extra_body=fields
+    ).choices
+    scores = choice.logprobs.content
+    whole = b"".join(bytes(score.bytes) for score in scores)
+    assert whole.decode(errors="ignore") == choice.message.content
+    assert any(score.token.startswith("\\x") for score in scores)
+    for first, second in (score.top_logprobs for score in scores):
+        assert first.bytes and second.bytes
+        assert first.bytes != second.bytes and first.token != second.token
+
+
+def test_completions_tell_parts_of_characters_apart(client):
+    (choice,) = client.completions.create(
+        model=MODEL, prompt="Hi", logprobs=2, extra_body={"guided_regex": "[🦊🦉]!"}
+    ).choices
+    scores = choice.logprobs
+    last_part = scores.tokens.index("!") - 1
+    assert scores.top_logprobs[last_part].keys() == {"bytes:\\x8a", "bytes:\\x89"}
+    assert scores.text_offset[last_part : last_part + 2] == [0, 1]
+
+
 def test_responses_parse_and_stream(client):
     request = {"model": MODEL, "input": "Oslo?", "text_format": Forecast, "temperature": 0}
     whole = client.responses.parse(**request, instructions="Be brief.")

@@ -1,0 +1,27 @@
+"""vLLM's logprobs, with each token's own bytes beside its text."""
+
+from codecs import utf_8_decode
+from typing import Any
+
+from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.engine.delta import Logprob
+
+
+class LogprobReader:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._tokens = vocabulary.tokens
+        # The bytes of a character that the sampled tokens have begun.
+        self._begun = b""
+
+    def read(self, sampled: int, position: dict[int, Any], is_text: bool) -> dict[int, Logprob]:
+        """The candidates at the next position, with the sampled one first."""
+        found = {}
+        begun = self._begun
+        for token in dict.fromkeys([sampled, *position]):
+            data, entry = self._tokens[token], position[token]
+            text, used = utf_8_decode(begun + data, "replace", False)
+            if token == sampled:
+                self._begun = (begun + data)[used:]
+            own = data if is_text or token != sampled else None
+            found[token] = Logprob(entry.logprob, entry.rank, text, own)
+        return found
