@@ -20,6 +20,7 @@ from triton_stencil.constraints.schema.document import (
     subschemas,
 )
 from triton_stencil.constraints.schema.formats import FORMATS, format_test
+from triton_stencil.constraints.schema.nullable import StandardSchema, may_say_nullable
 from triton_stencil.constraints.schema.patterns import require_valid
 from triton_stencil.constraints.schema.shapes import Place, pointer
 from triton_stencil.errors import InvalidRequest, Violation
@@ -44,22 +45,37 @@ _URI_PUNCTUATION = "%/:?#@!$&'()*+,;="
 
 def schema_checker(source: str) -> Callable[[str], None]:
     """Return a check that raises `Violation`. Raises `InvalidRequest` for a bad schema."""
-    validator, _ = build_validator(parse_schema(source))
+    validator, document = build_validator(parse_schema(source))
+    standard = StandardSchema(document) if may_say_nullable(source) else None
+    if standard:
+        try:
+            validator = _build(standard.root, document.root.scope.draft)
+        except ValueError as error:
+            raise _refusal(error, document) from None
 
     def check(text: str) -> None:
         try:
             validator.validate(_DECODER.decode(text))
         except jsonschema_rs.ValidationError as error:
-            *path, keyword = [*error.schema_path] or ["false"]
-            keyword = "pattern" if keyword == OUR_PATTERN else keyword
-            raise Violation(
-                f"the output at {_pointer(error.instance_path)} breaks `{keyword}` at "
-                f"{_pointer([*path, keyword])}: {_shortened(error.message)}"
-            ) from None
+            raise _violation(error, standard) from None
         except (ValueError, ArithmeticError, RecursionError) as error:
             raise Violation(f"the output cannot be read as JSON: {error}") from None
 
     return check
+
+
+def _violation(error: jsonschema_rs.ValidationError, standard: StandardSchema | None) -> Violation:
+    steps = error.schema_path
+    if standard:
+        steps, at_wrapper = standard.original_path(steps)
+        if at_wrapper and isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AnyOf):
+            return _violation(error.kind.context[-1][0], standard)
+    *path, keyword = steps or ["false"]
+    keyword = "pattern" if keyword == OUR_PATTERN else keyword
+    return Violation(
+        f"the output at {_pointer(error.instance_path)} breaks `{keyword}` at "
+        f"{_pointer([*path, keyword])}: {_shortened(error.message)}"
+    )
 
 
 def build_validator(root: Any) -> tuple[jsonschema_rs.Validator, Document]:

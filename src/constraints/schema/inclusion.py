@@ -34,6 +34,7 @@ def _replaces(big: Object, small: Object) -> bool:
     return (
         _includes(big, small)
         and big.lists_keys <= small.lists_keys
+        and big.has_properties <= small.has_properties
         and big.invites_keys >= small.invites_keys
         and all(key in big.properties or v is NOTHING for key, v in small.properties.items())
     )

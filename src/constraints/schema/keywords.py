@@ -8,7 +8,7 @@ from typing import Any
 
 from triton_stencil.constraints.schema.checker import OUR_PATTERN
 from triton_stencil.constraints.schema.formats import FORMATS
-from triton_stencil.constraints.schema.meet import both, union
+from triton_stencil.constraints.schema.meet import both, too_many, union
 from triton_stencil.constraints.schema.negation import negation
 from triton_stencil.constraints.schema.scalars import admits_key, meet_numbers
 from triton_stencil.constraints.schema.shapes import (
@@ -28,12 +28,14 @@ from triton_stencil.constraints.schema.shapes import (
     Node,
     Number,
     Object,
+    Place,
     Rational,
     Shape,
     Shapes,
     String,
     Tally,
     Test,
+    leave_unchecked,
 )
 
 Schema = dict[str, Any]
@@ -50,6 +52,7 @@ _OBJECT = {
 TYPE_KEYWORDS = frozenset({"type"} | _BOUNDS | _STRING | _ARRAY | _OBJECT)
 _TYPES = ("object", "array", "string", "number", "boolean", "null")
 _INTEGER = Number(step=1)
+_UNKNOWN = Node.of()  # A marker among what `judged` lists.
 _WORDS: dict[str, Shapes] = {"boolean": (TRUE, FALSE), "null": (NULL,)}
 
 
@@ -194,9 +197,10 @@ def _object(schema: Schema, child: Child) -> Object:
         clauses=frozenset(clauses),
         least=_limit(schema, "minProperties") or 0,
         most=_limit(schema, "maxProperties"),
-        lists_keys="properties" in schema,
+        lists_keys=bool(properties),
         invites_keys=bool(patterns) or schema.get("additionalProperties", False) is not False,
         judged=tuple(judged),
+        has_properties="properties" in schema,
     )
 
 
@@ -204,10 +208,22 @@ def _keys(test: Test) -> Node:
     return Node.of(String(tests=frozenset([test])))
 
 
-def apply_unevaluated(shape: Shape, schema: Schema, child: Child) -> Shape:
+def with_unknown_judges(shape: Shape) -> Shape:
+    """Note that subschemas which were too costly to follow may have judged any part of it."""
+    return shape._replace(judged=(_UNKNOWN,)) if isinstance(shape, Object | Array) else shape
+
+
+def apply_unevaluated(shape: Shape, schema: Schema, child: Child, place: Place) -> Shape:
     """Apply `unevaluated*` to the parts of a value that no other keyword has judged."""
-    if isinstance(shape, Object) and "unevaluatedProperties" in schema:
-        value = child("unevaluatedProperties")
+    keyword = "unevaluatedProperties" if isinstance(shape, Object) else "unevaluatedItems"
+    if not isinstance(shape, Object | Array) or keyword not in schema:
+        return shape
+    if _UNKNOWN in shape.judged:
+        if isinstance(shape, Object) and child(keyword) is not NOTHING:
+            shape = shape._replace(invites_keys=True)
+        return leave_unchecked(shape, too_many((place, keyword)))
+    if isinstance(shape, Object):
+        value = child(keyword)
         keys = reduce(both, map(negation, shape.judged), ANYTHING)
         return shape._replace(
             properties={
@@ -218,8 +234,8 @@ def apply_unevaluated(shape: Shape, schema: Schema, child: Child) -> Shape:
             invites_keys=shape.invites_keys or value is not NOTHING,
             judged=(ANYTHING,),
         )
-    if isinstance(shape, Array) and "unevaluatedItems" in schema and ANYTHING not in shape.judged:
-        options = (*shape.judged, child("unevaluatedItems"))
+    if ANYTHING not in shape.judged:
+        options = (*shape.judged, child(keyword))
         item = Node(lambda: union(one for option in options for one in option.shapes()))
         length = max(len(shape.prefix), shape.judged_prefix)
         prefix = [

@@ -170,6 +170,7 @@ def meet_objects(a: Object, b: Object) -> Object | None:
         a.lists_keys or b.lists_keys,
         a.invites_keys or b.invites_keys,
         a.judged + b.judged,
+        has_properties=a.has_properties or b.has_properties,
     )
 
 

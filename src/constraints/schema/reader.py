@@ -15,32 +15,33 @@ from triton_stencil.constraints.schema.keywords import (
     apply_unevaluated,
     constant_shapes,
     typed_shapes,
+    with_unknown_judges,
 )
 from triton_stencil.constraints.schema.meet import (
-    MAX_ALTERNATIVES,
     declaring,
     intersect,
-    meet,
     union,
 )
 from triton_stencil.constraints.schema.negation import negation, subtract
+from triton_stencil.constraints.schema.nullable import is_nullable, may_say_nullable
 from triton_stencil.constraints.schema.patterns import require_valid
 from triton_stencil.constraints.schema.shapes import (
-    ANY_OBJECT,
     ANYTHING,
     EVERY_SHAPE,
     NOTHING,
+    NULL,
     Circular,
     Node,
     Number,
     Object,
     Place,
-    Shape,
     Shapes,
     String,
     pointer,
 )
 
+# Ways to fit several branches of one `anyOf` at once. Five overlapping branches have 26.
+MAX_OVERLAPS = 32
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _UNEVALUATED = frozenset({"unevaluatedProperties", "unevaluatedItems"})
 _COMBINING = frozenset(
@@ -78,10 +79,17 @@ class Reader:
         self._types: dict[str, Node] = {}
         self._has_dynamic_anchors = "$dynamicAnchor" in source or "$recursiveAnchor" in source
         self._has_unevaluated = "unevaluated" in source
+        self._has_nullable = may_say_nullable(source)
         self.ignored: dict[str, None] = {}
 
     def root(self) -> Node:
-        return self._node(self._document.root, Stance())
+        """Here `properties: {}` means no keys, since a tool without parameters is written so."""
+        node = self._node(self._document.root, Stance())
+        shapes = tuple(
+            shape._replace(lists_keys=shape.has_properties) if isinstance(shape, Object) else shape
+            for shape in node.shapes()
+        )
+        return node if shapes == node.shapes() else Node.of(*shapes)
 
     def _node(self, target: Target, stance: Stance) -> Node:
         schema, place, scope = target
@@ -96,7 +104,10 @@ class Reader:
             if not asserting:
                 return ANYTHING
             self._nodes[name] = Node(lambda: self._shapes(target, stance), place)
-            if asserting == {"type"}:
+            if self._has_nullable and is_nullable(self._document, target):
+                others = self._nodes[name]
+                self._nodes[name] = Node(lambda: union([*others.shapes(), NULL]), place)
+            elif asserting == {"type"}:
                 self._nodes[name] = self._types.setdefault(str(schema["type"]), self._nodes[name])
             elif asserting == {"$ref"}:  # Sharing the target's node shares its grammar.
                 self._nodes[name] = self._referent(schema, "$ref", place, scope, stance)
@@ -158,7 +169,7 @@ class Reader:
                         leading = intersect(leading, part, (place, keyword))
             shapes = intersect(leading, shapes, place)
         if not _UNEVALUATED.isdisjoint(schema):
-            shapes = tuple([apply_unevaluated(shape, schema, child) for shape in shapes])
+            shapes = tuple([apply_unevaluated(shape, schema, child, place) for shape in shapes])
         return shapes or alone or ()
 
     def _applies(self, keyword: str, target: Target, stance: Stance) -> bool:
@@ -198,19 +209,20 @@ class Reader:
             for key in value:
                 if not isinstance(value[key], list):
                     # Without the key the subschema may hold too, but then it judges nothing.
-                    present = Object(required={key: None}) if self._has_unevaluated else ANY_OBJECT
+                    present = Object({key: ANYTHING}, {key: None} if self._has_unevaluated else {})
                     met = intersect((present,), child(keyword, key).shapes(), at)
                     yield (Object({key: NOTHING}), *met, *EVERY_SHAPE[1:])
 
     def _any_of(self, branches: Sequence[Shapes], place: Place) -> Shapes:
-        if not self._has_unevaluated:
-            shapes = [shape for branch in branches for shape in branch]
-            return union([*shapes, *_all_key_groups(shapes)])
+        alone = union(shape for branch in branches for shape in branch)
+        if not self._has_unevaluated or _are_told_apart(branches):
+            return alone
         # A value that fits several branches has been judged by all of them.
         found: Shapes = ()
         for branch in branches:
-            shared = intersect(found, branch, place) if len(found) < MAX_ALTERNATIVES // 10 else ()
-            found = union([*found, *branch, *shared])
+            found = union([*found, *branch, *intersect(found, branch, place)])
+            if len(found) > len(alone) + MAX_OVERLAPS:
+                return tuple(map(with_unknown_judges, alone))
         return found
 
 
@@ -218,19 +230,6 @@ def _is_definition(target: Target) -> bool:
     """Whether it stands where the document's own meta-schema has already looked."""
     homes = ("definitions", "$defs") if target.scope.draft > 7 else ("definitions",)
     return not target.place or target.place[0] in [((), home) for home in homes]
-
-
-def _all_key_groups(shapes: Sequence[Shape]) -> list[Object]:
-    """Branches that only offer optional keys are meant to be mixed, so one object has them all."""
-    groups = [
-        shape
-        for shape in shapes
-        if isinstance(shape, Object) and shape.properties and not (shape.required or shape.rules)
-    ]
-    mixed: Shape | None = groups[0] if len(groups) > 1 else None
-    for group in groups[1:]:
-        mixed = mixed and meet(mixed, group)
-    return [mixed] if isinstance(mixed, Object) else []
 
 
 def _one_of(branches: Sequence[Node], rivals: Sequence[Node], place: Place) -> Shapes:

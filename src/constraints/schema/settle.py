@@ -10,6 +10,7 @@ from triton_stencil.constraints.schema.meet import (
     too_many,
     value_of,
 )
+from triton_stencil.constraints.schema.mixing import with_mixed_keys
 from triton_stencil.constraints.schema.negation import other_objects
 from triton_stencil.constraints.schema.scalars import admits_key
 from triton_stencil.constraints.schema.shapes import (
@@ -41,14 +42,23 @@ class Settler:
     def settle(self, shapes: Sequence[Object], place: Place) -> list[Object]:
         """Objects that deny nothing, and that declare every key which they name."""
         declared = [_declare_named_keys(shape) for shape in shapes]
-        settled = self._pay([self._close(shape) for shape in declared], place)
+        mixed = with_mixed_keys(declared, self._loses_keys, keep_types=self._closes_listed_objects)
+        settled = self._pay([self._close(shape) for shape in mixed], place)
         if settled or self._closes_listed_objects:
             return settled
         # Only undeclared keys can satisfy this schema.
         return self._pay(declared, place)
 
+    def _closes(self, shape: Object) -> bool:
+        if self._closes_listed_objects:
+            return shape.has_properties
+        return shape.lists_keys and not shape.invites_keys
+
+    def _loses_keys(self, shape: Object) -> bool:
+        return self._closes(shape) and not is_closed(shape)
+
     def _close(self, shape: Object) -> Object:
-        if not shape.lists_keys or (shape.invites_keys and not self._closes_listed_objects):
+        if not self._closes(shape):
             return shape
         undeclared = Node.of(String(excluded=frozenset(shape.properties)))
         return shape._replace(rules=(Member(undeclared, NOTHING),), judged=())
@@ -99,6 +109,7 @@ class Settler:
         if not fresh:
             yield shape
             return
+        self._spend(1)
         keys, value = fresh[0]
         base = shape._replace(witnesses=tuple(w for w in shape.witnesses if w is not fresh[0]))
         fitting = [key for key in _named_keys(shape) if admits_key(keys, key)]
@@ -113,11 +124,21 @@ class Settler:
         for way in ways:
             if met := self._meet(base, way):
                 yield from self._place_witnesses(met)
+        # One undeclared key may also be the witness for two.
+        for placed in base.witnesses:
+            if isinstance(placed, _Undeclared):
+                shared = _Undeclared(both(placed.key, keys), both(placed.value, value))
+                if not (self._empty(shared.key) or self._empty(shared.value)):
+                    witnesses = tuple(shared if w is placed else w for w in base.witnesses)
+                    yield from self._place_witnesses(base._replace(witnesses=witnesses))
 
-    def _meet(self, a: Object, b: Object) -> Object | None:
-        self._work_left -= 1 + len(a.properties) // 32
+    def _spend(self, work: int) -> None:
+        self._work_left -= work
         if self._work_left < 0:
             raise _TooCostly
+
+    def _meet(self, a: Object, b: Object) -> Object | None:
+        self._spend(1 + len(a.properties) // 32)
         met = meet_objects(a, b)
         if met is None:
             return None

@@ -161,6 +161,7 @@ class Object(NamedTuple):
     invites_keys: bool = False
     judged: tuple[Node, ...] = ()  # For `unevaluatedProperties`.
     unchecked: Unchecked = ()
+    has_properties: bool = False  # Even an empty one, which lists no keys.
 
 
 Shape = Word | Number | String | Array | Object
