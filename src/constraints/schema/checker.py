@@ -46,12 +46,9 @@ _URI_PUNCTUATION = "%/:?#@!$&'()*+,;="
 def schema_checker(source: str) -> Callable[[str], None]:
     """Return a check that raises `Violation`. Raises `InvalidRequest` for a bad schema."""
     validator, document = build_validator(parse_schema(source))
-    standard = StandardSchema(document) if may_say_nullable(source) else None
-    if standard:
-        try:
-            validator = _build(standard.root, document.root.scope.draft)
-        except ValueError as error:
-            raise _refusal(error, document) from None
+    standard = None
+    if may_say_nullable(source):
+        validator, standard = nullable_validator(document)
 
     def check(text: str) -> None:
         try:
@@ -93,6 +90,18 @@ def build_validator(root: Any) -> tuple[jsonschema_rs.Validator, Document]:
         except ValueError as error:
             errors.append(error)
     raise _refusal(errors[0], Document(root, drafts[0]))
+
+
+def nullable_validator(document: Document) -> tuple[jsonschema_rs.Validator, StandardSchema]:
+    """For a valid document. Raises `InvalidRequest` if the wrappers nest it too deep."""
+    standard = StandardSchema(document)
+    try:
+        return _build(standard.root, document.root.scope.draft), standard
+    except ValueError as error:
+        raise InvalidRequest(
+            f"the schema cannot be read with its `nullable` ({_shortened(str(error))}); "
+            'move inner parts to $defs, or add "null" to `type` instead'
+        ) from None
 
 
 def _build(root: Any, draft: int) -> jsonschema_rs.Validator:

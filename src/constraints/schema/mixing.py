@@ -19,7 +19,8 @@ def with_mixed_keys(
 ) -> Sequence[Object]:
     """`shapes`, with further keys declared in each that `needs_keys`.
 
-    Such a key may have any value, as the schema says, or with `keep_types` only a declared one.
+    Such a key may have any value, as the schema says. With `keep_types`, and under `oneOf`, it has
+    a value that one of the other branches declares for it.
     """
     if all(shape.properties.keys() == shapes[0].properties.keys() for shape in shapes):
         return shapes
@@ -38,7 +39,7 @@ def with_mixed_keys(
             for key, value in shapes[other].properties.items():
                 if key not in shape.properties and value is not NOTHING:
                     offers[key][value] = None
-        typed = offers.keys() if keep_types else _deciding_keys(shape)
+        typed = offers.keys() if keep_types else _rival_keys(shape)
         properties = dict(shape.properties)
         for key, values in offers.items():
             value = value_of(shape, key)
@@ -48,17 +49,14 @@ def with_mixed_keys(
     return mixed
 
 
-def _deciding_keys(shape: Object) -> set[str]:
-    """Keys that are all that `shape` lacks to fit a branch which it must not, as under `oneOf`.
+def _rival_keys(shape: Object) -> set[str]:
+    """The keys of the branches that `shape` must not fit, as under `oneOf`.
 
-    If these could have any value, a model that wrote one would be led on to a value of the wrong
-    type, which is the only kind that keeps the other branch from fitting.
+    If these could have any value, a model that wrote them would be led on to a value of the
+    wrong type, since only that keeps the other branch from fitting.
     """
-    keys: set[str] = set()
-    for cut in (cut for denied in shape.denied for cut in denied.shapes()):
-        if isinstance(cut, Object) and len(lacking := cut.required.keys() - shape.required) <= 1:
-            keys.update(lacking or cut.properties)
-    return keys
+    cuts = (cut for denied in shape.denied for cut in denied.shapes())
+    return {key for cut in cuts if isinstance(cut, Object) for key in cut.properties}
 
 
 def _either(nodes: Sequence[Node]) -> Node:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
-from triton_stencil.constraints.schema.checker import require_well_formed
+from triton_stencil.constraints.schema.checker import nullable_validator, require_well_formed
 from triton_stencil.constraints.schema.document import Document, Scope, Target
 from triton_stencil.constraints.schema.keywords import (
     TYPE_KEYWORDS,
@@ -80,6 +80,8 @@ class Reader:
         self._has_dynamic_anchors = "$dynamicAnchor" in source or "$recursiveAnchor" in source
         self._has_unevaluated = "unevaluated" in source
         self._has_nullable = may_say_nullable(source)
+        if self._has_nullable:
+            nullable_validator(document)  # What cannot be checked is refused before it is written.
         self.ignored: dict[str, None] = {}
 
     def root(self) -> Node:

@@ -129,6 +129,14 @@ def test_errors_under_nullable_name_the_places_that_the_user_wrote():
         schema_checker(json.dumps(record(a={"minLength": -1} | NULLABLE)))
 
 
+def test_nullable_too_deep_to_check_is_refused_at_once():
+    schema = INT
+    for _ in range(70):
+        schema = record(a=schema) | NULLABLE
+    with pytest.raises(InvalidRequest, match=r"nullable.*\$defs"):
+        Texts(schema)
+
+
 CAT, DOG = record(kind={"const": "cat"}, lives=INT), record(kind={"const": "dog"}, breed=STR)
 MIXES = {
     "anyOf": (
@@ -145,6 +153,11 @@ MIXES = {
         {"oneOf": [record(a=INT), record(b=INT)]},
         [{"a": 1}, {"b": 1}],
         [{"a": 1, "b": 2}, {"a": 1, "b": "2"}],
+    ),
+    "oneOf of many branches": (
+        {"oneOf": [record(**{key: INT, key * 2: INT}) for key in "abcdef"]},
+        [{"a": 1, "aa": 2, "c": 3, "ff": 4}],
+        [{"a": 1, "aa": 2, "c": 3, "cc": 4}],
     ),
     "then and else": (
         record(n=INT)
