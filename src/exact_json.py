@@ -41,14 +41,23 @@ def dumps(value: Any, **options: Any) -> str:
     return text.replace(f'"{mark}', "").replace(f'{mark}"', "") if mark else text
 
 
+def rounded(value: Any) -> Any:
+    """`value` with a float in place of each `Decimal`, for code that knows only plain JSON."""
+    try:
+        json.dumps(value)  # Far quicker than a copy, which few values need.
+    except TypeError:
+        return json.loads(json.dumps(value, default=float))
+    return value
+
+
 def _read_number(text: str) -> float | Decimal:
-    rounded = float(text)
-    if (len(text) <= _FLOAT_DIGITS and 1e-300 < abs(rounded) < 1e300) or repr(rounded) == text:
-        return rounded
+    nearest = float(text)
+    if (len(text) <= _FLOAT_DIGITS and 1e-300 < abs(nearest) < 1e300) or repr(nearest) == text:
+        return nearest
     try:
         exact = Decimal(text)
         if max(len(text), abs(exact.adjusted())) <= MAX_DIGITS:
-            return rounded if Decimal(repr(rounded)) == exact else exact
+            return nearest if Decimal(repr(nearest)) == exact else exact
     except InvalidOperation:  # The exponent is too large even for a Decimal.
         pass
     raise ValueError(f"the number {text[:40]} has over {MAX_DIGITS:,} digits; shorten it")

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, TypeAdapter, ValidationError
+from vllm.config import StructuredOutputsConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.platforms import current_platform
 
-from triton_stencil import compat
+from triton_stencil import compat, exact_json
 from triton_stencil.constraints.types import JsonStyle
 from triton_stencil.decoding.protocol import KEY, DecodingSettings
 from triton_stencil.decoding.worker import extension_name
@@ -44,6 +45,23 @@ class OwnSettings(Fields):
     ignored_parameters: tuple[str, ...] = ()
     tool_call_parser: str | None = None
     chat_template: str | None = None
+
+
+class StructuredOutputsOptions(Fields):
+    """vLLM's `structured_outputs_config`. Stencil takes it over, so vLLM never checks it."""
+
+    # Whatever else the installed release has.
+    ignored: ClassVar[tuple[str, ...]] = tuple(
+        option.name for option in dataclasses.fields(StructuredOutputsConfig)
+    )
+    disable_any_whitespace: Boolean = False
+    disable_additional_properties: Boolean = False
+    reasoning_parser: str = ""
+    # These steer vLLM's own enforcement, and have no effect. Not every release has each.
+    backend: str = "auto"
+    disable_fallback: Boolean = False
+    enable_in_reasoning: Boolean = False
+    reasoning_parser_plugin: str = ""
 
 
 @dataclass(frozen=True)
@@ -120,7 +138,7 @@ def platform_defaults() -> dict[str, Any]:
 def _reading(path: Path) -> Iterator[dict[str, Any]]:
     """The file's object. What is wrong with it, here or in the block, becomes a `SetupError`."""
     try:
-        content = load_json(path.read_text(encoding="utf-8"))
+        content = exact_json.rounded(load_json(path.read_text(encoding="utf-8")))
         if not isinstance(content, dict):
             raise ValueError("must hold a JSON object")
         yield content
@@ -134,6 +152,9 @@ def _typed(key: str, value: Any) -> Any:
     """vLLM would take "false" for true, and fail on "8" far from the cause."""
     if key not in ARGUMENT_TYPES:
         raise ValueError(unknown_key(key, [KEY, *ARGUMENT_TYPES]))
+    if key == "structured_outputs_config":
+        options = StructuredOutputsOptions.parse(value, f"model.json: {key}")
+        return options.model_dump(exclude_unset=True)
     if ARGUMENT_TYPES[key] not in SIMPLE_TYPES:
         return value
     try:
