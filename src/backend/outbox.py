@@ -104,5 +104,6 @@ class Outbox:
             try:
                 if reply.is_cancelled():
                     reply.fail(Cancelled("the request was cancelled"))
+                reply.keep_alive()
             except Exception as error:
                 reply.fail(log_failure(error))

@@ -1,6 +1,8 @@
 """One request's responses: gathered on the event loop, sent from a thread, ended exactly once."""
 
+import math
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,10 @@ from triton_stencil.backend.tensors import as_tensor, build_outputs
 from triton_stencil.engine.delta import Delta
 from triton_stencil.errors import StencilError
 from triton_stencil.request.generation import GenerationRequest
+
+# Triton learns that an HTTP client has gone only by writing to it, so a stream that has nothing
+# to say, such as one whose answer waits for the final check, gets an empty response this often.
+KEEP_ALIVE_SECONDS = 1.0
 
 
 class Reply:
@@ -25,6 +31,8 @@ class Reply:
         self._unfinished = request.sampling.n
         self._queued = False
         self._begun = self._abandoned = False
+        # Not before the first delta: a refusal must come first, to set the HTTP status.
+        self._keep_alive_at = math.inf
 
     @property
     def ended(self) -> bool:
@@ -35,13 +43,22 @@ class Reply:
         return self.ended or not self._begun
 
     def emit(self, choice: int, delta: Delta) -> None:
-        """Until they are sent, deltas merge into one response."""
+        """Until sent, deltas merge into one response. An empty one only starts the keep-alives."""
         with self._lock:
             if not self.ended:
+                if self.request.stream:
+                    self._keep_alive_at = time.monotonic() + KEEP_ALIVE_SECONDS
                 self._choices[choice].extend(delta)
                 self._unfinished -= delta.finish_reason is not None
-                if self.request.stream or self.ended:
+                has_news = delta.finish_reason is not None or delta != delta.emptied()
+                if (self.request.stream and has_news) or self.ended:
                     self._announce()
+
+    def keep_alive(self) -> None:
+        with self._lock:
+            if not self.ended and time.monotonic() >= self._keep_alive_at:
+                self._keep_alive_at = time.monotonic() + KEEP_ALIVE_SECONDS
+                self._announce()
 
     def fail(self, error: StencilError) -> None:
         with self._lock:
