@@ -6,9 +6,9 @@ import json
 import re
 import threading
 import time
-from collections.abc import Coroutine
-from concurrent.futures import Future
-from contextlib import suppress
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import uvloop
@@ -25,6 +25,7 @@ from triton_stencil.engine.settings import Settings
 from triton_stencil.engine.tally import Tally
 from triton_stencil.errors import InvalidRequest, SetupError, StencilError, Unavailable
 from triton_stencil.request.generation import FIELD_NAMES, parse_request
+from triton_stencil.request.size import THREADS, is_large
 
 HOUSEKEEPING_SECONDS = 0.5
 SHUTTING_DOWN = "the server is shutting down; retry elsewhere"
@@ -44,6 +45,7 @@ class Service:
         self._lock = threading.Lock()
         self._running: dict[Reply, Future[None]] = {}
         self._choices = 0
+        self._parsers = ThreadPoolExecutor(THREADS, "stencil-parser")
         self._outbox = Outbox(self._forget, settings.own.stream_pause_seconds)
         self._engine.supervisor.on_death = self._outbox.fail_all
         self._metrics = Metrics(
@@ -68,23 +70,37 @@ class Service:
         return True
 
     def _require_ready(self) -> None:
-        if self._draining:
+        if self._draining or self._closing.is_set():
             raise Unavailable(SHUTTING_DOWN)
         self._engine.supervisor.llm  # noqa: B018  It raises while the engine is down.
 
     def submit(self, triton_request: Any) -> None:
         """Never raises: that would fail every request of Triton's batch."""
         sender = triton_request.get_response_sender()
-        try:
-            inputs = read_inputs(triton_request)
+        with self._refusing(sender):
+            inputs, parameters = read_inputs(triton_request), _read_parameters(triton_request)
+            if is_large([inputs, parameters]):  # Every request passes through this one thread.
+                self._parsers.submit(self._parse_and_admit, sender, inputs, parameters)
+            else:
+                self._parse_and_admit(sender, inputs, parameters)
+
+    def _parse_and_admit(self, sender: Any, inputs: dict[str, Any], parameters: str) -> None:
+        with self._refusing(sender):
             self._require_ready()
             if inputs.get("health_check"):
-                return send_text(sender, json.dumps({"adapters": self._engine.adapters.names}))
+                send_text(sender, json.dumps({"adapters": self._engine.adapters.names}))
+                return
             style, ignored = self._settings.style, self._settings.own.ignored_parameters
-            request = parse_request(inputs, triton_request.parameters(), style, ignored)
+            request = parse_request(inputs, parameters, style, ignored)
             if request.stream and not self._instance.decoupled:
                 raise InvalidRequest("stream: this model is not decoupled; leave it out")
             self._admit(Reply(sender, request, self._outbox.announce))
+
+    @contextmanager
+    def _refusing(self, sender: Any) -> Iterator[None]:
+        """An error in the block becomes the request's final response."""
+        try:
+            yield
         except Exception as error:
             refusal = _for_client(error)
             self._count("unknown", refusal)
@@ -93,7 +109,6 @@ class Service:
                 send_error(sender, refusal)
             except Exception as failure:
                 log_failure(failure)
-        return None
 
     def _admit(self, reply: Reply) -> None:
         with self._lock:
@@ -146,6 +161,7 @@ class Service:
 
     def close(self) -> None:
         self._closing.set()
+        self._parsers.shutdown()
         self._outbox.fail_all(Unavailable("the model is being unloaded"))
         self._outbox.close()
         self._housekeeper.join(5)  # Triton does not answer a call that crosses its unload.
@@ -155,6 +171,14 @@ class Service:
 
     def _on_loop(self, work: Coroutine[Any, Any, None]) -> Future[None]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+
+def _read_parameters(triton_request: Any) -> str:
+    try:
+        return str(triton_request.parameters())
+    except UnicodeDecodeError as error:
+        # Triton turns a lone surrogate into bytes that are not UTF-8. Parsing names its field.
+        return error.object.decode(errors="surrogateescape")
 
 
 def _for_client(error: Exception) -> StencilError:

@@ -32,6 +32,7 @@ def thinking_is_off(chat: ChatFields) -> bool:
 
 
 def _as_sent(function: Function) -> dict[str, Any]:
+    """For the chat template, whose `tojson` takes floats but no exact numbers."""
     fields = function.model_dump(exclude_none=True)
     return fields | ({"parameters": json.loads(function.parameters)} if function.parameters else {})
 

@@ -30,6 +30,11 @@ def add_gateway_arguments(parser: argparse.ArgumentParser, *short_names: str) ->
         help=f"the key that clients must send; ${KEY_VARIABLE} keeps it off the command line",
     )
     add("--no-api-key", action="store_true", help="bind beyond loopback without a key")
+    add(
+        "--allow-embedding-token-ids",
+        action="store_true",
+        help="let /v1/embeddings take token ids, and read them as the served model's",
+    )
 
 
 def gateway_socket(arguments: argparse.Namespace) -> socket.socket:
@@ -44,12 +49,12 @@ def gateway_socket(arguments: argparse.Namespace) -> socket.socket:
     return listener
 
 
-def gateway_server(triton_address: str, api_key: str | None) -> Any:
+def gateway_server(triton_address: str, arguments: argparse.Namespace) -> Any:
     import uvicorn
 
     from triton_stencil.gateway.app import create_app
 
-    app = create_app(triton_address, api_key)
+    app = create_app(triton_address, arguments.api_key, arguments.allow_embedding_token_ids)
     config = uvicorn.Config(
         app,
         log_level="warning",
@@ -62,5 +67,5 @@ def gateway_server(triton_address: str, api_key: str | None) -> Any:
 def run(arguments: argparse.Namespace) -> int:
     listener = gateway_socket(arguments)
     print(f"The gateway is listening on port {listener.getsockname()[1]}.", flush=True)
-    gateway_server(arguments.triton, arguments.api_key).run([listener])
+    gateway_server(arguments.triton, arguments).run([listener])
     return 0

@@ -76,9 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
         ):
             try:
                 # Only now, since a fork is not safe beside the gateway's thread.
-                until_triton_is_gone.enter_context(
-                    _gateway_running(grpc, arguments.api_key, listener)
-                )
+                until_triton_is_gone.enter_context(_gateway_running(grpc, arguments, listener))
                 processes.wait_until_ready(server, f"http://{http}/v2/health/ready")
                 print(_greeting(f"http://{http}", arguments.gateway_port), flush=True)
                 raise SetupError(_wait_for_failure(server))
@@ -88,8 +86,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 @contextmanager
-def _gateway_running(address: str, api_key: str | None, listener: socket.socket) -> Iterator[None]:
-    server = gateway.gateway_server(address, api_key)
+def _gateway_running(
+    address: str, arguments: argparse.Namespace, listener: socket.socket
+) -> Iterator[None]:
+    server = gateway.gateway_server(address, arguments)
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
     try:

@@ -1,12 +1,19 @@
 """vLLM's tokenizers, as vocabularies."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from triton_stencil.compat.lookup import find
 from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
+from triton_stencil.request.size import LARGE_CHARACTERS, is_large, run_aside
+
+# Real text has fewer. Up to this, a prompt costs no more to tokenize than one that fits may.
+CHARACTERS_PER_TOKEN = 6
+# More than the tokens that a cut in a text can add to it.
+TOKENS_PER_CUT = 256
 
 
 def tokenizer_of(llm: Any) -> Any:
@@ -21,7 +28,69 @@ async def tokenize(llm: Any, prompt: dict[str, Any], add_special_tokens: bool = 
         return prompt
     encode = partial(llm.tokenizer.encode, add_special_tokens=add_special_tokens)
     others = {key: value for key, value in prompt.items() if key != "prompt"}
-    return {**others, "prompt_token_ids": await asyncio.to_thread(encode, prompt["prompt"])}
+
+    def encode_if_it_can_fit() -> Any:
+        _refuse_if_far_too_long(prompt["prompt"], encode, llm.model_config.max_model_len)
+        return encode(prompt["prompt"])
+
+    run = run_aside if is_large(prompt["prompt"]) else asyncio.to_thread
+    return {**others, "prompt_token_ids": await run(encode_if_it_can_fit)}
+
+
+def render_large_prompts_aside(llm: Any) -> None:
+    """Keep large prompts off the event loop, and out of the renderer's one thread."""
+    renderer, context = getattr(llm, "renderer", None), llm.model_config.max_model_len
+    if renderer is None or not hasattr(renderer, "tokenize_prompts_async"):
+        return
+    render_small, tokenize_small = renderer.render_messages_async, renderer.tokenize_prompts_async
+
+    def render_large(messages: list[Any], params: Any) -> Any:
+        if is_mistral(renderer.tokenizer):  # It tokenizes as it renders.
+            text = "".join(text for message in messages for text in _texts(message))
+            _refuse_if_far_too_long(text, renderer.tokenizer.encode, context)
+        return renderer.render_messages(messages, params)
+
+    def tokenize_large(prompts: list[Any], params: Any) -> Any:
+        def encode(text: str) -> Any:
+            return renderer.tokenize_prompts([{"prompt": text}], params)[0]["prompt_token_ids"]
+
+        for prompt in prompts:
+            if "prompt_token_ids" not in prompt:
+                _refuse_if_far_too_long(prompt.get("prompt", ""), encode, context)
+        return renderer.tokenize_prompts(prompts, params)
+
+    async def render(messages: list[Any], params: Any) -> Any:
+        if is_large([messages, params.chat_template_kwargs]):
+            return await run_aside(partial(render_large, messages, params))
+        return await render_small(messages, params)
+
+    async def tokenize(prompts: list[Any], params: Any) -> Any:
+        if is_large(prompts):
+            return await run_aside(partial(tokenize_large, prompts, params))
+        return await tokenize_small(prompts, params)
+
+    renderer.render_messages_async, renderer.tokenize_prompts_async = render, tokenize
+
+
+def _texts(message: dict[str, Any]) -> list[str]:
+    content = message.get("content")
+    if isinstance(content, list):
+        return [part.get("text", "") for part in content]
+    return [content] if isinstance(content, str) else []
+
+
+def _refuse_if_far_too_long(text: str, encode: Callable[[str], Any], context: int) -> None:
+    """Count a very long text's tokens a piece at a time, and only until the context is full."""
+    if len(text) <= max(LARGE_CHARACTERS, CHARACTERS_PER_TOKEN * context):
+        return
+    at_least = 0
+    for start in range(0, len(text), LARGE_CHARACTERS):
+        at_least += len(encode(text[start : start + LARGE_CHARACTERS])) - TOKENS_PER_CUT
+        if at_least > context:
+            raise ValueError(
+                f"this model's maximum context length is {context} tokens, and the prompt's "
+                f"{len(text):,} characters make more; shorten it"
+            )
 
 
 def is_mistral(tokenizer: Any) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from triton_stencil import exact_json
 from triton_stencil.errors import InvalidRequest
 
 MAX_DEPTH = 100
@@ -91,7 +92,7 @@ class Scanner:
 
 def read_json(source: str) -> Any:
     try:
-        return json.loads(source)
+        return exact_json.loads(source)
     except json.JSONDecodeError as error:
         raise Scanner(source).error(f"not valid JSON: {error.msg}", error.pos) from None
     except ValueError:

@@ -15,17 +15,20 @@ from triton_stencil.gateway.backend import Backend
 from triton_stencil.gateway.chat import ChatBody
 from triton_stencil.gateway.completions import CompletionBody
 from triton_stencil.gateway.delivery import Delivery
-from triton_stencil.gateway.embeddings import EmbeddingBody
+from triton_stencil.gateway.embeddings import EmbeddingBody, TextEmbeddingBody
 from triton_stencil.gateway.errors import ApiError
 from triton_stencil.gateway.responses import ResponsesBody
 from triton_stencil.request.fields import load_json
+from triton_stencil.request.size import run_by_size
 
 MAX_BODY_BYTES = 16_000_000
 
 Handler = Callable[[Request], Awaitable[Response]]
 
 
-def create_app(triton_address: str, api_key: str | None) -> Starlette:
+def create_app(
+    triton_address: str, api_key: str | None, allow_token_ids: bool = False
+) -> Starlette:
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[dict[str, Backend]]:
         backend = Backend(triton_address)
@@ -48,7 +51,11 @@ def create_app(triton_address: str, api_key: str | None) -> Starlette:
         guarded("/v1/models/{name:path}", _model, "GET"),
         guarded("/v1/completions", _generating(CompletionBody), "POST"),
         guarded("/v1/chat/completions", _generating(ChatBody), "POST"),
-        guarded("/v1/embeddings", _generating(EmbeddingBody), "POST"),
+        guarded(
+            "/v1/embeddings",
+            _generating(EmbeddingBody if allow_token_ids else TextEmbeddingBody),
+            "POST",
+        ),
         guarded("/v1/responses", _generating(ResponsesBody), "POST"),
         guarded("/v1/responses/{stored:path}", _stored, "GET", "POST", "DELETE"),
     ]
@@ -59,19 +66,27 @@ def create_app(triton_address: str, api_key: str | None) -> Starlette:
 
 
 def _generating(kind: type[CompletionBody | ChatBody | ResponsesBody | EmbeddingBody]) -> Handler:
+    def deliver(data: bytearray, backend: Backend) -> Response:
+        body = kind.parse(_as_json(data), "body")
+        return Delivery(body.events(backend), body.stream)
+
     async def handle(request: Request) -> Response:
-        body = kind.parse(await _read_json(request), "body")
-        return Delivery(body.events(request.state.backend), body.stream)
+        data = await _read_body(request)
+        return await run_by_size(data, lambda: deliver(data, request.state.backend))
 
     return handle
 
 
-async def _read_json(request: Request) -> object:
+async def _read_body(request: Request) -> bytearray:
     data = bytearray()
     async for chunk in request.stream():
         data += chunk
         if len(data) > MAX_BODY_BYTES:
             raise ApiError("TOO_LARGE", f"body: is over the limit of {MAX_BODY_BYTES:,} bytes")
+    return data
+
+
+def _as_json(data: bytearray) -> object:
     try:
         return load_json(data.decode())
     except ValueError as error:

@@ -14,7 +14,9 @@ import numpy as np
 import tritonclient.grpc.aio as triton
 from tritonclient.utils import InferenceServerException
 
+from triton_stencil import exact_json
 from triton_stencil.gateway.errors import STATUSES, ApiError
+from triton_stencil.request.size import run_by_size
 
 CODED = re.compile(rf"({'|'.join(STATUSES)}): (.*)", re.DOTALL)
 ALWAYS_WANTED = ("return_finish_reason", "return_num_input_tokens", "return_num_output_tokens")
@@ -123,7 +125,8 @@ class Backend:
             if parameters["lora_name"] != adapter:
                 raise ApiError("INVALID_ARG", "lora_name: model names another adapter; keep one")
             inputs = inputs | {"sampling_parameters": parameters}
-        tensors = [_tensor(name, value) for name, value in inputs.items() if value is not None]
+        given = [(name, value) for name, value in inputs.items() if value is not None]
+        tensors = await run_by_size(given, lambda: [_tensor(*named) for named in given])
 
         async def requests() -> AsyncIterator[dict[str, Any]]:
             yield {"model_name": model, "inputs": tensors, "enable_empty_final_response": True}
@@ -155,8 +158,8 @@ class Backend:
 def _tensor(name: str, value: Any) -> Any:
     if isinstance(value, bool):
         return triton.InferInput(name, [1], "BOOL").set_data_from_numpy(np.array([value]))
-    text = value if isinstance(value, str) else json.dumps(value)
-    data = np.array([text.encode(errors="surrogatepass")], object)  # The backend refuses those.
+    text = value if isinstance(value, str) else exact_json.dumps(value)
+    data = np.array([text.encode()], object)
     return triton.InferInput(name, [1], "BYTES").set_data_from_numpy(data)
 
 

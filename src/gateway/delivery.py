@@ -1,14 +1,16 @@
 """Sends an endpoint's events to a client, and stops making them when the client has gone."""
 
 import asyncio
-import json
 from contextlib import aclosing
+from functools import partial
 
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
+from triton_stencil import exact_json
 from triton_stencil.gateway.choices import Events, Json
 from triton_stencil.gateway.errors import ApiError
+from triton_stencil.request.size import run_by_size
 
 # A client that reads nothing for this long loses its generation.
 WRITE_SECONDS = 30
@@ -43,7 +45,8 @@ class Delivery(Response):
         async with aclosing(self._events) as events:
             first = await anext(events)
             if not self._stream:
-                return await JSONResponse(first)(scope, receive, send)
+                text = await run_by_size(first, lambda: _as_body(first))
+                return await Response(text, media_type="application/json")(scope, receive, send)
 
             async def write(text: str, more: bool = True) -> None:
                 await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
@@ -65,6 +68,17 @@ class Delivery(Response):
             return await write("" if named else "data: [DONE]\n\n", more=False)
 
 
+def _as_body(answer: Json) -> bytes:
+    """An item at a time: one call for 2,048 embeddings would stop every thread for seconds."""
+    dumps = partial(exact_json.dumps, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+    def in_steps(value: object) -> str:
+        return f"[{','.join(map(dumps, value))}]" if isinstance(value, list) else dumps(value)
+
+    members = (f"{dumps(key)}:{in_steps(value)}" for key, value in answer.items())
+    return f"{{{','.join(members)}}}".encode()
+
+
 def _framed(event: Json) -> str:
     name = f"event: {event['type']}\n" if "type" in event else ""
-    return f"{name}data: {json.dumps(event)}\n\n"
+    return f"{name}data: {exact_json.dumps(event)}\n\n"

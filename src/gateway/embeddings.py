@@ -6,7 +6,7 @@ import json
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
 
 from triton_stencil.gateway.backend import Backend
 from triton_stencil.gateway.body import LABELS
@@ -37,24 +37,24 @@ class EmbeddingBody(Fields):
     async def events(self, backend: Backend) -> Events:
         places = asyncio.Semaphore(AT_ONCE)
 
-        async def embed(item: Any) -> dict[str, list[Any]]:
+        async def embed(index: int, item: Any) -> tuple[Json, int]:
             request = {"input": item, "pooling_params": {"dimensions": self.dimensions}}
             inputs = {"embedding_request": request, "return_num_input_tokens": True}
             async with places:
                 (outputs,) = [outputs async for outputs in backend.infer(self.model, inputs)]
-            return outputs
+            return self._entry(index, outputs), outputs["num_input_tokens"][0]
 
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(embed(item)) for item in self.input]
+                tasks = [group.create_task(embed(*item)) for item in enumerate(self.input)]
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         results = [task.result() for task in tasks]
-        tokens = sum(outputs["num_input_tokens"][0] for outputs in results)
+        tokens = sum(count for _, count in results)
         yield {
             "object": "list",
             "model": self.model,
-            "data": [self._entry(index, outputs) for index, outputs in enumerate(results)],
+            "data": [entry for entry, _ in results],
             "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
         }
 
@@ -63,3 +63,18 @@ class EmbeddingBody(Fields):
         if self.encoding_format == "base64":
             vector = base64.b64encode(np.array(vector, "<f4").tobytes()).decode()
         return {"object": "embedding", "index": index, "embedding": vector}
+
+
+class TextEmbeddingBody(EmbeddingBody):
+    """Refuses token ids: another tokenizer's look like the model's own, and embed as nonsense."""
+
+    @field_validator("input")
+    @classmethod
+    def _is_text(cls, items: list[Any]) -> list[Any]:
+        if any(isinstance(item, list) for item in items):
+            raise ValueError(
+                "holds token ids, which may be another tokenizer's; send text (in LangChain, set "
+                "check_embedding_ctx_length=False), or, if they are this model's own, start the "
+                "server with --allow-embedding-token-ids"
+            )
+        return items

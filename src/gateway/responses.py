@@ -2,14 +2,15 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.gateway.backend import Backend, Usage
 from triton_stencil.gateway.body import UNSUPPORTED, Body
 from triton_stencil.gateway.choices import Events, Json
 from triton_stencil.gateway.response_events import ResponseWriter
-from triton_stencil.request.fields import Fields, quoted
+from triton_stencil.request.chat import MAX_MESSAGES, MAX_PARTS, MAX_TOOLS
+from triton_stencil.request.fields import FAIL_FAST, Fields, quoted
 
 
 class Text(Fields):
@@ -35,9 +36,14 @@ class ResponsesBody(Body):
         "top_logprobs": (0,),
     }
 
-    input: Annotated[list[Json], BeforeValidator(_as_items)]
+    input: Annotated[
+        list[Json],
+        Field(max_length=MAX_MESSAGES + MAX_PARTS),
+        FAIL_FAST,
+        BeforeValidator(_as_items),
+    ]
     instructions: str | None = None
-    tools: tuple[Json, ...] = ()
+    tools: Annotated[tuple[Json, ...], Field(max_length=MAX_TOOLS), FAIL_FAST] = ()
     tool_choice: str | Json = "auto"
     text: Text = Text()
     reasoning: Reasoning = Reasoning()
@@ -77,7 +83,7 @@ class ResponsesBody(Body):
             message = _as_message(item, f"input/{number}")
             # What the API lists as separate items, a chat template takes as one turn.
             if messages and _continues_turn(messages[-1], message):
-                messages[-1] = _joined(messages[-1], message)
+                _join(messages[-1], message)
             else:
                 messages.append(message)
         return messages
@@ -90,9 +96,14 @@ def _continues_turn(last: Json, message: Json) -> bool:
     return both_assistant and last.keys() & message.keys() <= shared
 
 
-def _joined(last: Json, message: Json) -> Json:
-    lists = (last.keys() & message.keys()) - {"role"}
-    return last | message | {key: _as_list(last[key]) + _as_list(message[key]) for key in lists}
+def _join(last: Json, message: Json) -> None:
+    """In place, since copying the turn for each of its calls takes quadratic time."""
+    for key, value in message.items():
+        if key in last and key != "role":
+            last[key] = _as_list(last[key])
+            last[key] += _as_list(value)
+        else:
+            last[key] = value
 
 
 def _as_list(value: Any) -> list[Any]:

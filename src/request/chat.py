@@ -1,15 +1,27 @@
 """Messages and tools, in OpenAI's shapes."""
 
-import json
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
-from triton_stencil.request.fields import OR_JSON_TEXT, Boolean, Fields, load_json, quoted
+from triton_stencil import exact_json
+from triton_stencil.request.fields import (
+    FAIL_FAST,
+    OR_JSON_TEXT,
+    Boolean,
+    Fields,
+    decoded,
+    load_json,
+    quoted,
+)
 from triton_stencil.request.spellings import Document
 
 MAX_MESSAGES = 10_000
+# Content parts and tool calls, in all messages together.
+MAX_PARTS = 30_000
 MAX_TOOLS = 512
+MAX_TEMPLATE_KEYS = 256
 NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
 # These would replace the template, or change what vLLM expects back from it.
 RESERVED_TEMPLATE_KEYS = (
@@ -47,7 +59,7 @@ def _as_arguments(value: Any) -> str:
     arguments = load_json(value.strip() or "{}") if isinstance(value, str) else value
     if not isinstance(arguments, dict):
         raise ValueError(f"must be a JSON object, or JSON text of one, not {quoted(value)}")
-    return value if isinstance(value, str) and value.strip() else json.dumps(arguments)
+    return value if isinstance(value, str) and value.strip() else exact_json.dumps(arguments)
 
 
 class CalledFunction(Fields):
@@ -76,11 +88,11 @@ class Message(Fields):
         "provider_specific_fields",
     )
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[list[Part], BeforeValidator(_as_parts)] | None = None
+    content: Annotated[list[Part], FAIL_FAST, BeforeValidator(_as_parts)] | None = None
     name: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[Call] | None = None
+    tool_calls: Annotated[list[Call], FAIL_FAST] | None = None
     tool_call_id: str | None = None
 
     @model_validator(mode="after")
@@ -99,7 +111,7 @@ class Function(Fields):
 
     @property
     def arguments_schema(self) -> dict[str, Any]:
-        schema = json.loads(self.parameters or "{}")
+        schema = exact_json.loads(self.parameters or "{}")
         return {"type": "object", **schema} if schema else NO_PARAMETERS
 
     @model_validator(mode="after")
@@ -130,20 +142,49 @@ def _as_choice(value: Any) -> Any:
 def _template_options(options: dict[str, Any]) -> dict[str, Any]:
     for key in options.keys() & RESERVED_TEMPLATE_KEYS:
         raise ValueError(f"'{key}' cannot be set by a request; leave it out")
-    return options
+    if len(options) > MAX_TEMPLATE_KEYS:
+        raise ValueError(f"has {len(options):,} keys; the limit is {MAX_TEMPLATE_KEYS}")
+    return dict(exact_json.rounded(options))
+
+
+def _within_part_limit(messages: Any) -> Any:
+    """Counts before validation, which would take seconds for too many."""
+    if not isinstance(messages, list) or len(messages) > MAX_MESSAGES:
+        return messages
+    with suppress(ValueError):  # Validation says which message is at fault.
+        messages = list(map(decoded, messages))
+    count = sum(
+        len(message[key])
+        for message in messages
+        for key in ("content", "tool_calls")
+        if isinstance(message, dict) and isinstance(message.get(key), list)
+    )
+    if count > MAX_PARTS:
+        raise ValueError(
+            f"has {count:,} content parts and tool calls; the limit is {MAX_PARTS:,}, "
+            "so join neighbouring texts or drop old turns"
+        )
+    return messages
+
+
+Messages = Annotated[
+    list[Message],
+    Field(min_length=1, max_length=MAX_MESSAGES),
+    FAIL_FAST,
+    BeforeValidator(_within_part_limit),
+    OR_JSON_TEXT,
+]
 
 
 class ChatFields(Fields):
-    messages: (
-        Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES), OR_JSON_TEXT] | None
-    ) = None
+    messages: Messages | None = None
     chat_template_kwargs: (
         Annotated[dict[str, Any], AfterValidator(_template_options), OR_JSON_TEXT] | None
     ) = None
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
         None
     )
-    tools: Annotated[list[Tool], Field(max_length=MAX_TOOLS), OR_JSON_TEXT] | None = None
+    tools: Annotated[list[Tool], Field(max_length=MAX_TOOLS), FAIL_FAST, OR_JSON_TEXT] | None = None
     tool_choice: Annotated[ToolChoice, BeforeValidator(_as_choice)] = ToolChoice(type="auto")
     parallel_tool_calls: Boolean = True
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, StrictInt
 
-from triton_stencil.request.fields import Fields, Integer
+from triton_stencil.request.fields import FAIL_FAST, Fields, Integer
 
 
 def _only_element(value: object) -> object:
@@ -17,7 +17,7 @@ class Pooling(Fields):
 
 
 class EmbeddingFields(Fields):
-    input: str | Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(min_length=1)]
+    input: str | Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(min_length=1), FAIL_FAST]
     pooling_params: Pooling = Pooling()
 
 

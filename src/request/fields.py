@@ -2,32 +2,63 @@
 
 import difflib
 import json
+import re
 from collections.abc import Iterable
+from decimal import Decimal
+from functools import cache
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     FiniteFloat,
     ValidationError,
     model_validator,
 )
 
+from triton_stencil import exact_json
 from triton_stencil.errors import InvalidRequest
 
 QUOTED_CHARACTERS = 60
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def load_json(text: str) -> Any:
     """Raises `ValueError` with a message that is fit for a client."""
     try:
-        return json.loads(text.removeprefix("\ufeff"), object_pairs_hook=_refuse_conflicts)
+        value = exact_json.loads(text.removeprefix("\ufeff"), object_pairs_hook=_refuse_conflicts)
+        if _SURROGATE_ESCAPE.search(text) or _has_surrogate(text):
+            _refuse_lone_surrogates(value)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise ValueError(f"is not valid JSON: {error.msg} at {place}") from None
     except RecursionError:
         raise ValueError("is nested too deeply; flatten it") from None
+    return value
+
+
+def _has_surrogate(text: str) -> bool:
+    return not text.isascii() and _SURROGATE.search(text) is not None
+
+
+def _refuse_lone_surrogates(value: Any, place: tuple[str | int, ...] = ()) -> None:
+    """JSON can spell half of a surrogate pair, which no tokenizer or tensor can hold."""
+    if isinstance(value, str) and _has_surrogate(value):
+        where = f" in {_pointer(place)[: 3 * QUOTED_CHARACTERS]}" if place else ""
+        raise ValueError(
+            f"has a lone surrogate{where}, which is not valid Unicode; send whole characters"
+        )
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _refuse_lone_surrogates(key, (*place, key))
+            _refuse_lone_surrogates(item, (*place, key))
+
+
+def _pointer(place: Iterable[str | int]) -> str:
+    return "/".join(quoted(part).strip("'") for part in place)
 
 
 def _refuse_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -40,7 +71,7 @@ def _refuse_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def quoted(value: Any) -> str:
-    text = ascii(value)
+    text = str(value) if isinstance(value, Decimal) else ascii(value)
     return text if len(text) <= QUOTED_CHARACTERS else f"{text[:QUOTED_CHARACTERS]}..."
 
 
@@ -49,7 +80,7 @@ def unknown_key(key: str, known: Iterable[str]) -> str:
     return f"unknown key {quoted(key)}; the nearest known key is '{nearest}'"
 
 
-def _decoded(value: Any) -> Any:
+def decoded(value: Any) -> Any:
     return load_json(value) if isinstance(value, str) else value
 
 
@@ -74,7 +105,9 @@ Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Number = Annotated[FiniteFloat, BeforeValidator(_not_boolean)]
 Boolean = Annotated[bool, BeforeValidator(_boolean)]
 # Triton's request parameters hold no arrays or objects, so those may come as JSON text.
-OR_JSON_TEXT = BeforeValidator(_decoded)
+OR_JSON_TEXT = BeforeValidator(decoded)
+# Only a list's first error is reported, and collecting a million takes seconds.
+FAIL_FAST = Field(fail_fast=True)
 
 
 class Fields(BaseModel):
@@ -82,18 +115,24 @@ class Fields(BaseModel):
     # Keys that clients send and that have no bearing here.
     ignored: ClassVar[tuple[str, ...]] = ()
 
+    @classmethod
+    @cache
+    def _known_keys(cls) -> tuple[str, ...]:
+        return tuple(field.alias or name for name, field in cls.model_fields.items())
+
     @model_validator(mode="before")
     @classmethod
     def _clean(cls, value: Any) -> Any:
-        value = _decoded(value)
+        value = decoded(value)
         if value is None:
             return {}
         if not isinstance(value, dict):
             raise ValueError(f"must be a JSON object, not {quoted(value)}")
-        known = [field.alias or name for name, field in cls.model_fields.items()]
+        known = cls._known_keys()
         given = {key: item for key, item in value.items() if item is not None}
-        for key in given.keys() - known - set(cls.ignored):
-            raise ValueError(unknown_key(key, known))
+        for key in given:
+            if key not in known and key not in cls.ignored:
+                raise ValueError(unknown_key(key, known))
         return given
 
     @classmethod
@@ -103,7 +142,7 @@ class Fields(BaseModel):
             return cls.model_validate(value)
         except ValidationError as failure:
             error = failure.errors(include_url=False)[0]
-        place = "/".join([name, *(quoted(part).strip("'") for part in error["loc"])]).lstrip("/")
+        place = f"{name}/{_pointer(error['loc'])}".strip("/")
         if error["type"] == "value_error":
             raise InvalidRequest(f"{place}: {error['ctx']['error']}")
         problem = error["msg"].removeprefix("Input ").removeprefix("Field ")

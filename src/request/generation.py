@@ -8,12 +8,11 @@ from triton_stencil.constraints.types import JsonStyle
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.request.embedding import Embedding
 from triton_stencil.request.fields import load_json
-from triton_stencil.request.sampling import SamplingFields
+from triton_stencil.request.sampling import MAX_ALLOWED_TOKENS, SamplingFields
 from triton_stencil.request.spellings import MAX_CONSTRAINT_CHARACTERS, Stated
 
 # Room for the largest constraint and its escapes.
 MAX_PARAMETER_CHARACTERS = MAX_CONSTRAINT_CHARACTERS * 3 // 2
-MAX_ALLOWED_TOKENS = 300_000
 OPTIONAL_OUTPUTS = (
     "finish_reason",
     "cumulative_logprob",

@@ -5,13 +5,21 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, StringConstraints
 
 from triton_stencil.request.chat import ChatFields
-from triton_stencil.request.fields import OR_JSON_TEXT, Boolean, Integer, Number, one_or_many
+from triton_stencil.request.fields import (
+    FAIL_FAST,
+    OR_JSON_TEXT,
+    Boolean,
+    Integer,
+    Number,
+    one_or_many,
+)
 from triton_stencil.request.spellings import ConstraintFields
 
 MAX_CHOICES = 128
 MAX_PHRASES = 256
 MAX_PHRASE_CHARACTERS = 1024
 MAX_TOKEN_IDS = 1024
+MAX_ALLOWED_TOKENS = 300_000
 
 Count = Annotated[Integer, Field(ge=0, lt=2**31)]
 Penalty = Annotated[Number, Field(ge=-2, le=2)]
@@ -24,6 +32,13 @@ Phrases = Annotated[list[Phrase], Field(max_length=MAX_PHRASES)]
 def _count_or_flag(value: Any) -> Any:
     flag = str(value).lower() if isinstance(value, bool | str) else ""
     return {"true": 1, "false": None}.get(flag, value)
+
+
+def _few_tokens(biases: Any) -> Any:
+    """Pydantic would validate every entry of a dict before it counted them."""
+    if isinstance(biases, dict) and len(biases) > MAX_TOKEN_IDS:
+        raise ValueError(f"has {len(biases):,} entries; the limit is {MAX_TOKEN_IDS}")
+    return biases
 
 
 class SamplingFields(ConstraintFields, ChatFields):
@@ -48,9 +63,14 @@ class SamplingFields(ConstraintFields, ChatFields):
     include_stop_str_in_output: Boolean | None = None
     ignore_eos: Boolean | None = None
     bad_words: Annotated[Phrases, OR_JSON_TEXT] | None = None
-    allowed_token_ids: Annotated[list[Count], Field(min_length=1), OR_JSON_TEXT] | None = None
+    allowed_token_ids: (
+        Annotated[
+            list[Count], Field(min_length=1, max_length=MAX_ALLOWED_TOKENS), FAIL_FAST, OR_JSON_TEXT
+        ]
+        | None
+    ) = None
     logit_bias: (
-        Annotated[dict[Count, Number], Field(max_length=MAX_TOKEN_IDS), OR_JSON_TEXT] | None
+        Annotated[dict[Count, Number], BeforeValidator(_few_tokens), OR_JSON_TEXT] | None
     ) = None
     logprobs: Annotated[Count | None, BeforeValidator(_count_or_flag)] = None
     skip_special_tokens: Boolean | None = None

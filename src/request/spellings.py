@@ -7,10 +7,18 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from triton_stencil import exact_json
 from triton_stencil.constraints.dialect import grammar_kind
 from triton_stencil.constraints.types import Constraint, JsonStyle, Kind
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.request.fields import OR_JSON_TEXT, Boolean, Fields, load_json, quoted
+from triton_stencil.request.fields import (
+    FAIL_FAST,
+    OR_JSON_TEXT,
+    Boolean,
+    Fields,
+    load_json,
+    quoted,
+)
 
 MAX_CONSTRAINT_CHARACTERS = 8_000_000
 ANY_OBJECT = json.dumps({"type": "object"})
@@ -22,7 +30,7 @@ def _as_source(value: Any) -> str:
     if not isinstance(document, dict | bool):
         raise ValueError(f"must be a JSON object, or JSON text of one, not {quoted(document)}")
     try:
-        return json.dumps(document, allow_nan=False)
+        return exact_json.dumps(document, allow_nan=False)
     except RecursionError:
         raise ValueError("is nested too deeply; flatten it") from None
 
@@ -34,7 +42,7 @@ def _must_be_true(value: bool) -> bool:
 
 
 Document = Annotated[str, BeforeValidator(_as_source)]
-Choices = Annotated[list[str], Field(min_length=1), OR_JSON_TEXT]
+Choices = Annotated[list[str], Field(min_length=1), FAIL_FAST, OR_JSON_TEXT]
 
 
 class Grammar(Fields):
@@ -117,7 +125,7 @@ class ResponseFormat(Fields):
     # The two formats of structural tags.
     format: dict[str, Any] | None = None
     structures: list[Any] | None = None
-    triggers: list[str] | None = None
+    triggers: Annotated[list[str], FAIL_FAST] | None = None
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> "ResponseFormat":
@@ -136,7 +144,7 @@ class ResponseFormat(Fields):
         elif self.type == "json_object":
             yield Stated(Constraint("json", ANY_OBJECT), "response_format")
         elif self.type == "structural_tag":
-            tag = json.dumps({key: value for key, value in self if value is not None})
+            tag = exact_json.dumps({key: value for key, value in self if value is not None})
             yield Stated(Constraint("structural_tag", tag), "response_format")
 
 

@@ -58,3 +58,15 @@ def test_the_gateway_alone_says_when_triton_is_away():
         with pytest.raises(openai.InternalServerError, match="UNAVAILABLE") as error:
             client.completions.create(model="any", prompt="Hi", stream=True)
         assert error.value.status_code == 503
+
+
+@pytest.mark.parametrize(("flags", "status"), [([], 400), (["--allow-embedding-token-ids"], 503)])
+def test_the_gateway_passes_token_ids_on_only_when_told_to(flags, status):
+    port, nobody = free_ports(2)
+    command = [sys.executable, "-m", "triton_stencil", "gateway", f"--triton=127.0.0.1:{nobody}"]
+    with running([*command, f"--port={port}", *flags], stdout=subprocess.PIPE) as gateway:
+        assert b"listening" in gateway.stdout.readline()
+        client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="-", max_retries=0)
+        with pytest.raises(openai.APIStatusError) as error:
+            client.embeddings.create(model="any", input=[[9906, 1917]])
+        assert error.value.status_code == status

@@ -6,6 +6,7 @@ from triton_stencil.errors import InvalidRequest
 from triton_stencil.gateway.backend import Backend
 from triton_stencil.gateway.chat import ChatBody
 from triton_stencil.gateway.completions import CompletionBody
+from triton_stencil.gateway.embeddings import EmbeddingBody, TextEmbeddingBody
 from triton_stencil.gateway.errors import ApiError
 from triton_stencil.gateway.responses import ResponsesBody
 
@@ -83,3 +84,11 @@ def test_text_around_calls_goes_back_as_one_turn():
     assert [part["text"] for part in turn["content"]] == ["Before", "After"]
     assert [call["id"] for call in turn["tool_calls"]] == ["f", "g"]
     assert (result["role"], [message["content"] for message in rest]) == ("tool", ["One", "Two"])
+
+
+@pytest.mark.parametrize("ids", [[5, 6], [[5, 6], [7]], ["text", [5]]])
+def test_token_ids_are_embedded_only_where_allowed(ids):
+    body = {"model": "m", "input": ids}
+    with pytest.raises(InvalidRequest, match=r"^body/input: .*check_embedding_ctx_length=False"):
+        TextEmbeddingBody.parse(body, "body")
+    assert EmbeddingBody.parse(body, "body").input in (ids, [ids])

@@ -11,6 +11,7 @@ SCHEMA = {"type": "object", "properties": {"é": {"type": "integer"}}}
 GBNF, LARK = 'root ::= "a"', 'start: "a"'
 UNSET = dict.fromkeys(["json", "regex", "choice", "grammar", "json_object", "structural_tag"])
 NO_OPTIONS = JsonStyle()
+TEXT = {"type": "text", "text": "a"}
 
 
 def parse(sampling=None, parameters=None, style=NO_OPTIONS, **inputs):
@@ -73,6 +74,35 @@ def test_strings_have_their_plain_meaning():
     assert parse('\ufeff{\r\n"n": 2}\r\n').sampling.n == 2
 
 
+def test_whole_surrogate_pairs_and_escaped_backslashes_are_text():
+    assert parse({"stop": ["😀", r"\ud83d"]}).sampling.stop == ["😀", r"\ud83d"]
+
+
+@pytest.mark.parametrize(
+    "sampling",
+    [
+        '{"guided_json": SCHEMA}',
+        '{"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}}',
+        '{"response_format": {"type": "structural_tag", "structures": [{"schema": SCHEMA}]}}',
+        '{"structured_outputs": {"structural_tag": {"format": {"json_schema": SCHEMA}}}}',
+    ],
+)
+def test_a_schemas_numbers_are_not_rounded(sampling):
+    schema = '{"const": 12345678901234567890.5}'
+    assert schema in parse(sampling.replace("SCHEMA", schema)).stated.constraint.source
+
+
+def test_other_long_numbers_become_floats():
+    number = "0.69999999999999995559"
+    options = f'"chat_template_kwargs": {{"a": [{number}]}}, "temperature": {number}'
+    sampling = parse(
+        f'{{"messages": [{{"role": "assistant"}}], {options}}}', text_input=""
+    ).sampling
+    assert (
+        json.dumps([sampling.temperature, sampling.chat_template_kwargs]) == '[0.7, {"a": [0.7]}]'
+    )
+
+
 def test_server_options_are_defaults():
     compact = JsonStyle(disable_any_whitespace=True)
     assert parse({"guided_json": {}}, style=compact).stated.constraint.style == compact
@@ -106,6 +136,15 @@ def test_server_options_are_defaults():
         ({"guided_regex": "a", "guided_decoding": {"regex": "b"}}, "different constraints"),
         ({"response_format": {"type": "json_schema"}}, "needs"),
         ({"response_format": {"type": "text", "json_schema": {"schema": {}}}}, "does not go"),
+        ({"stop": ["ok", "\ud83d"]}, "lone surrogate in stop/1,"),
+        ({"guided_regex": "\ude00"}, "lone surrogate in guided_regex,"),
+        ({"guided_json": '{"enum": ["\\ud83d"]}'}, "/guided_json: .*surrogate in enum/0,"),
+        ({"guided_json": {"properties": {"\ud83d": {}}}}, r"in guided_json/properties/\\ud83d,"),
+        ({"messages": [{"role": "user", "content": [TEXT] * 30_001}]}, "/messages: .*30,000"),
+        ({"messages": [json.dumps({"content": [TEXT] * 301})] * 100}, "/messages: .*30,000"),
+        ({"chat_template_kwargs": dict.fromkeys(range(257), 1)}, "/chat_template_kwargs: .*256"),
+        ({"logit_bias": dict.fromkeys(range(1025), 1)}, "/logit_bias: .*1024"),
+        ('{"max_tokens": 1e999999999}', "digits"),
         ('{"n": 1, "n": 2}', "'n' twice"),
         ("[1]", "must be a JSON object"),
     ],

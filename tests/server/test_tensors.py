@@ -1,13 +1,16 @@
 import dataclasses
 import json
 import math
+import urllib.error
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from transformers import AutoTokenizer
 from vllm.sampling_params import StructuredOutputsParams
 
 from support.schemas import PERSON, PERSON_PROMPT, TICKET, TICKET_PROMPT
-from support.server import Refused
+from support.server import MODEL, Refused
 
 EVERYTHING = {
     f"return_{name}": True
@@ -129,3 +132,68 @@ def test_a_request_as_nvidias_openai_frontend_sends_it(server):
         TICKET["required"]
     )
     assert 20 < sum(chunk["num_output_tokens"][0] for chunk in chunks) < 40
+
+
+def gateway_error(server, path, body):
+    url = f"http://{server.address('gateway')}/v1/{path}"
+    with pytest.raises(urllib.error.HTTPError) as refusal:
+        urllib.request.urlopen(url, json.dumps({"model": server.model} | body).encode())
+    assert refusal.value.code == 400
+    return json.load(refusal.value)["error"]
+
+
+@pytest.mark.parametrize("half", ["\ud83d", "\ude00"], ids=ascii)
+def test_a_lone_surrogate_is_refused_by_name(server, half):
+    tool = {"type": "function", "function": {"name": "f", "description": half}}
+    for field, value in {
+        "messages": [{"role": "user", "content": half}],
+        "tools": [tool],
+        "chat_template_kwargs": {half: 1},
+        "stop": half,
+        "guided_regex": half,
+        "model": half,
+    }.items():
+        body = {"messages": [{"role": "user", "content": "Hi"}], field: value}
+        named = f"lone surrogate in {field}"
+        assert named in gateway_error(server, "chat/completions", body)["message"]
+        with pytest.raises(Refused, match=f"^INVALID_ARG: .*{named}"):
+            server.responses(None, body)
+    assert "in prompt" in gateway_error(server, "completions", {"prompt": half})["message"]
+
+
+def test_a_lone_surrogate_in_a_request_parameter_is_refused_by_name(server):
+    with pytest.raises(Refused, match=r"^INVALID_ARG: .*lone surrogate in stop"):
+        server.generate("Hi", parameters={"stop": "\ude00"})  # Triton refuses the other half.
+
+
+@pytest.mark.parametrize("words", [5000, 500_000])
+def test_a_prompt_that_cannot_fit_is_refused_with_its_code(server, words):
+    text = "word " * words
+    for path, body in (
+        ("completions", {"prompt": text}),
+        ("chat/completions", {"messages": [{"role": "user", "content": text}]}),
+    ):
+        assert gateway_error(server, path, body)["code"] == "context_length_exceeded"
+
+
+def test_a_large_prompt_that_fits_is_served(server):
+    text, counted = ("-" * 64 + "\n") * 550, {"return_num_input_tokens": True}
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    answer = server.generate(text, {"max_tokens": 1}, **counted)
+    assert answer["num_input_tokens"] == len(tokenizer.encode(text))
+    messages = [{"role": "user", "content": text}]
+    chat = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    answer = server.generate(None, {"max_tokens": 1, "messages": messages}, **counted)
+    assert answer["num_input_tokens"] == len(tokenizer.encode(chat))
+
+
+def test_a_schemas_number_comes_back_unrounded(server):
+    number = "12345678901234567890.5"
+    for constraint in (
+        f'"guided_json": {{"const": {number}}}',
+        f'"grammar": "start: %json {{\\"const\\": {number}}}"',
+    ):
+        body = f'{{"model": "{server.model}", "prompt": "Hi", {constraint}}}'
+        url = f"http://{server.address('gateway')}/v1/completions"
+        with urllib.request.urlopen(url, body.encode()) as response:
+            assert json.load(response)["choices"][0]["text"].strip() == number

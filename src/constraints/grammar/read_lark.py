@@ -1,11 +1,11 @@
 """Reads Lark's notation, with llguidance's extensions, into named definitions."""
 
-import json
 import re
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
+from triton_stencil import exact_json
 from triton_stencil.constraints.grammar.model import Call, Terminal, Value, suggestion
 from triton_stencil.constraints.grammar.tokens import TOKEN, read_tokens
 from triton_stencil.constraints.regex import charsets, tree
@@ -195,7 +195,7 @@ class LarkFile(Scanner):
         if found := self.read(TOKEN):
             return read_tokens(found, self, self.vocabulary)
         if self.take("%json"):
-            return Value(json.dumps(self.json()), self.place(start))
+            return Value(exact_json.dumps(self.json()), self.place(start))
         if found := self.read(_NAME):
             is_template = self.sees("{") and not _COUNTS.match(self.text, self.at)
             return self.template(found[0], start) if is_template else Call(found[0], start)
@@ -236,7 +236,7 @@ class LarkFile(Scanner):
     def json(self) -> object:
         self.read(_FILLER)
         try:
-            value, self.at = json.JSONDecoder().raw_decode(self.text, self.at)
+            value, self.at = exact_json.raw_decode(self.text, self.at)
         except ValueError as error:
             at = getattr(error, "pos", self.at)
             raise self.error(f"not valid JSON: {getattr(error, 'msg', error)}", at) from None
