@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from triton_stencil.compat.lookup import find
 
 
@@ -21,6 +23,26 @@ def is_plain_cpu_decoder(runner: Any) -> bool:
         and config.parallel_config.world_size == 1
         and not (config.quant_config or config.lora_config or config.speculative_config)
     )
+
+
+def is_eager_on_cpu(config: Any) -> bool:
+    return config.device_config.device_type == "cpu" and bool(config.model_config.enforce_eager)
+
+
+def stop_compiling() -> None:
+    """From now on, each function under `torch.compile` in this process runs as it is written."""
+    torch.compiler.set_stance("force_eager")
+
+
+def sample_without_compiling(runner: Any) -> None:
+    """The same for Model Runner V1's sampler alone, which leaves a compiled model as it is."""
+    sample = runner._sample
+
+    def sample_eagerly(*args: Any, **kwargs: Any) -> Any:
+        with torch.compiler.set_stance("force_eager"):
+            return sample(*args, **kwargs)
+
+    runner._sample = sample_eagerly
 
 
 def is_first_pipeline_stage() -> bool:

@@ -15,6 +15,7 @@ class Extension:
     model_runner: Any
 
     def stencil_attach(self) -> None:
+        _compile_nothing_for_requests(self.model_runner)
         if compat.runner.is_model_runner_v1(self.model_runner):
             _accept_resent_requests(self.model_runner)
             _seed_by_position(self.model_runner)
@@ -42,6 +43,17 @@ def __getattr__(name: str) -> type:
         raise AttributeError(name)
     theirs = compat.lookup.resolve_class(name.removeprefix("Extension+").replace("/", "."))
     return type("Extension", (Extension, theirs), {})
+
+
+def _compile_nothing_for_requests(runner: Any) -> None:
+    """vLLM compiles some functions at their first use, such as the one that ranks logprobs.
+
+    On a CPU that stalls every request for seconds, and without a C++ compiler it ends the engine.
+    """
+    if compat.runner.is_eager_on_cpu(runner.vllm_config):
+        compat.runner.stop_compiling()
+    elif runner.device.type == "cpu" and compat.runner.is_model_runner_v1(runner):
+        compat.runner.sample_without_compiling(runner)
 
 
 def _accept_resent_requests(runner: Any) -> None:

@@ -1,7 +1,6 @@
 """Keeps an `AsyncLLM` alive: starts it, notices its death, and starts another."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +16,7 @@ from triton_stencil.engine.tally import Tally
 from triton_stencil.errors import SetupError, Unavailable
 
 WATCH_SECONDS = 0.2
-# An engine that lasts this long has the count of restarts begin again.
-STABLE_SECONDS = 600
-LONGEST_BACK_OFF = 60
+LONGEST_BACK_OFF = 30
 STOPPED = "the engine stopped and is restarting; retry later"
 GAVE_UP = "the engine has failed too often to be restarted; the model must be loaded again"
 
@@ -78,6 +75,9 @@ class Supervisor:
             if compat.frontend.is_diffusion(llm.vllm_config):
                 raise SetupError("model.json: model: Stencil does not serve diffusion models")
             compat.frontend.skip_constraint_validation(llm)
+            compat.tokenizers.render_large_prompts_aside(llm)
+            if compat.runner.is_eager_on_cpu(llm.vllm_config):
+                compat.runner.stop_compiling()  # Some models' image processors would, here.
             await llm.collective_rpc(ATTACH)
             if self._settings.own.jump_forward:
                 await llm.collective_rpc(STREAMLINE)
@@ -92,28 +92,37 @@ class Supervisor:
             await asyncio.to_thread(llm.shutdown)
 
     async def _keep_alive(self) -> None:
-        restarts, since = 0, time.monotonic()
         while await self._pause(WATCH_SECONDS):
-            if self._llm is not None and not self._llm.errored:
-                if time.monotonic() - since > STABLE_SECONDS:
-                    restarts = 0
-                continue
-            if restarts >= self._settings.own.max_restarts:
-                self._why_down = GAVE_UP
-            self._log(self._why_down)
-            self.on_death(Unavailable(self._why_down))
-            await self._discard()
-            if self._why_down == GAVE_UP or not await self._pause(
-                min(2**restarts, LONGEST_BACK_OFF)
-            ):
+            if self._llm.errored and not await self._restart():
                 return
-            restarts += 1
+
+    async def _restart(self) -> bool:
+        """Return whether an engine is up again.
+
+        Only starts that fail count against `max_restarts`. If deaths did, a client that can crash
+        the engine could take the model down for good by retrying.
+        """
+        attempts = self._settings.own.max_restarts
+        self._report_down(STOPPED if attempts else GAVE_UP)
+        await self._discard()
+        for failures in range(attempts):
+            if not await self._pause(min(2**failures, LONGEST_BACK_OFF)):
+                return False
             self._tally.add("stencil:engine_restarts_total")
             try:
                 await self._launch()
             except Exception as error:
                 self._log(f"the engine did not start: {error}")
-            since = time.monotonic()
+            else:
+                return True
+        if attempts:
+            self._report_down(GAVE_UP)
+        return False
+
+    def _report_down(self, reason: str) -> None:
+        self._why_down = reason
+        self._log(reason)
+        self.on_death(Unavailable(reason))
 
     async def _pause(self, seconds: float) -> bool:
         """Return False as soon as it is time to stop."""

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import jsonschema
 import psutil
@@ -19,6 +21,14 @@ from support.server import Refused, inputs_of, serving, wait_for
 from triton_stencil.cli.triton import write_model
 
 ENDLESS = {"max_tokens": 4000, "ignore_eos": True, "n": 24}
+SAMPLER_FEATURES = [
+    {"logprobs": 2, "temperature": 0},
+    {"logprobs": 2, "guided_json": TICKET},
+    {"grammar": 'root ::= [a-z]+ "."'},
+    {"top_k": 5, "top_p": 0.9, "min_p": 0.1},
+    {"seed": 1, "repetition_penalty": 1.2, "presence_penalty": 1, "frequency_penalty": 1},
+    {"min_tokens": 2, "bad_words": ["no"], "logit_bias": {7: 1}, "allowed_token_ids": [7, 8]},
+]
 
 
 @contextmanager
@@ -57,7 +67,20 @@ def start_endless(server, stream):
     wait_for(lambda: server.metric("stencil:requests_running"))
 
 
-def test_a_killed_engine_restarts_within_a_bound(tmp_path):
+def without_compilers(folder):
+    """An environment with every program but the compilers, and nothing compiled earlier."""
+    programs = folder / "bin"
+    programs.mkdir()
+    for program in {
+        p.name: p for place in ("/bin", "/usr/bin") for p in Path(place).iterdir()
+    }.values():
+        if not re.search(r"cc\b|\+\+|clang", program.name):
+            (programs / program.name).symlink_to(program)
+    inherited = {name: value for name, value in os.environ.items() if name not in ("CC", "CXX")}
+    return inherited | {"PATH": str(programs), "TORCHINDUCTOR_CACHE_DIR": str(folder / "compiled")}
+
+
+def test_a_killed_engine_restarts_until_starts_fail(tmp_path):
     with tiny_server(tmp_path, {"stencil": {"max_restarts": 1}}) as server:
         assert health(server) == 200
         with server.stream() as stream:
@@ -72,8 +95,10 @@ def test_a_killed_engine_restarts_within_a_bound(tmp_path):
         assert server.text("Hi", guided_choice=["ok"]) == "ok"
         assert server.settled("stencil:engine_restarts_total") == 1
 
+        (tmp_path / "model" / "config.json").unlink()
         kill(server, "VLLM::Worker")
         wait_for(lambda: "too often" in server.log.read_text())
+        assert server.settled("stencil:engine_restarts_total") == 2  # The first did not count.
         with pytest.raises(Refused, match=r"^UNAVAILABLE: .*too often"):
             server.text("Hi")
         everything = descendants(server)
@@ -82,8 +107,13 @@ def test_a_killed_engine_restarts_within_a_bound(tmp_path):
         assert not alive(everything)
 
 
-def test_a_killed_stub_leaves_no_orphan_and_fails_the_command(tmp_path):
-    with tiny_server(tmp_path, {}) as server:
+def test_no_request_needs_a_compiler_and_a_killed_stub_leaves_no_orphan(tmp_path):
+    with tiny_server(tmp_path, {}, env=without_compilers(tmp_path)) as server:
+        for sampling in SAMPLER_FEATURES:
+            answer = server.generate("Hi", {"max_tokens": 3} | sampling, return_finish_reason=True)
+            assert answer["finish_reason"] in ("stop", "length")
+        assert server.generate("Hi", return_cumulative_logprob=True)["cumulative_logprob"] < 0
+
         everything = descendants(server)
         engine = [process for process in everything if process.name().startswith("VLLM::")]
         server.process.send_signal(signal.SIGSTOP)  # So that the engine has to end by itself.
