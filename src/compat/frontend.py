@@ -1,5 +1,6 @@
 """`AsyncLLM`: its settings, its inputs and its errors."""
 
+import os
 from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -48,6 +49,22 @@ def detokenizer_leaks(prompt: Sequence[int], vocabulary: Vocabulary) -> bool:
     mark = "\ufffd".encode()
     ordinary = (t for t in reversed(prompt) if t < vocabulary.size and t not in vocabulary.special)
     return vocabulary.text(list(islice(ordinary, len(mark)))[::-1]).endswith(mark)
+
+
+def raise_limit(variable: str, wanted: int) -> None:
+    """Before the engine starts, unless the operator has set it or this release cannot."""
+    if find(f"vllm.envs:{variable}") is not None:
+        os.environ.setdefault(variable, str(wanted))
+
+
+def limit_of(variable: str, fixed: int) -> int:
+    """`fixed` is the limit in releases that have no such environment variable."""
+    return int(find(f"vllm.envs:{variable}") or fixed)
+
+
+def set_bad_words(params: Any, spellings: list[list[int]]) -> None:
+    """Given the words themselves, vLLM would tokenize them on the event loop, for each choice."""
+    params._bad_words_token_ids = spellings or None
 
 
 def skip_copying(params: Any) -> None:

@@ -13,8 +13,10 @@ from vllm.v1.engine.exceptions import EngineDeadError
 from triton_stencil import compat
 from triton_stencil.chat.family import Family
 from triton_stencil.constraints.pool import Parent
+from triton_stencil.engine import limits
 from triton_stencil.engine.adapters import Adapters
 from triton_stencil.engine.answer import Answer
+from triton_stencil.engine.defaults import Defaults
 from triton_stencil.engine.delta import Delta, Emit
 from triton_stencil.engine.job import Job, JobMaker
 from triton_stencil.engine.params import sampling_params
@@ -35,6 +37,7 @@ class Engine:
     def __init__(self, settings: Settings, tally: Tally, log: Callable[[str], None]) -> None:
         self._settings = settings
         self._tally = tally
+        self._log = log
         self._compilers = Parent(fork=True)
         self.adapters = Adapters(settings.adapters)
         self.supervisor = Supervisor(settings, tally, log)
@@ -42,6 +45,7 @@ class Engine:
         self._jobs: JobMaker | None = None
 
     async def start(self) -> None:
+        limits.make_room_for_bad_words()
         await self.supervisor.start()
         try:
             llm = self.supervisor.llm
@@ -57,6 +61,7 @@ class Engine:
 
     async def _prepare_to_generate(self, llm: Any) -> JobMaker:
         settings, tokenizer = self._settings, compat.tokenizers.tokenizer_of(llm)
+        defaults = Defaults.read(llm, settings.engine, self._log)
         vocabulary = compat.tokenizers.vocabulary_of(tokenizer, llm.model_config)
         plans = Plans(self._compilers, vocabulary.table(), self._tally)
         own = settings.own
@@ -69,7 +74,7 @@ class Engine:
         )
         compat.chat.load_chat_support(tokenizer)
         await plans.wait_until_ready()
-        return JobMaker(settings, family, plans)
+        return JobMaker(settings, family, plans, defaults)
 
     async def stop(self) -> None:
         if self._jobs:
@@ -86,12 +91,7 @@ class Engine:
                 raise InvalidRequest("this model only embeds; send embedding_request")
             job = await self._jobs.make(llm, request, adapter)
             self._tally.observe("vllm:request_params_n", request.sampling.n)
-            try:
-                async with asyncio.TaskGroup() as choices:
-                    for choice in range(request.sampling.n):
-                        choices.create_task(_run_choice(llm, self._jobs, job, choice, emit))
-            except ExceptionGroup as failures:
-                raise failures.exceptions[0] from None
+            await _run_choices(llm, self._jobs, job, emit)
         return None
 
     async def _embed(self, llm: Any, embedding: Embedding, adapter: Any) -> Delta:
@@ -107,6 +107,23 @@ class Engine:
             (output,) = [output async for output in outputs]
         vector = json.dumps(output.outputs.data.tolist())
         return Delta(vector, num_input_tokens=len(output.prompt_token_ids), finish_reason="stop")
+
+
+async def _run_choices(llm: Any, jobs: JobMaker, job: Job, emit: Emit) -> None:
+    """Run them together, as far as that is fair to others. The first failure ends them all."""
+    count = job.request.sampling.n
+    waiting = iter(range(count))
+
+    async def take_turns() -> None:
+        for choice in waiting:
+            await _run_choice(llm, jobs, job, choice, emit)
+
+    try:
+        async with asyncio.TaskGroup() as runners:
+            for _ in range(min(count, job.bad_words.choices_at_once)):
+                runners.create_task(take_turns())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
 
 
 async def _run_choice(llm: Any, jobs: JobMaker, job: Job, choice: int, emit: Emit) -> None:

@@ -1,7 +1,7 @@
 """A typed request, to all that its choices need in order to run."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from triton_stencil import compat
@@ -11,6 +11,8 @@ from triton_stencil.chat.tools import Calling, plan_calls
 from triton_stencil.constraints.thinking import Thinking
 from triton_stencil.constraints.types import Plan
 from triton_stencil.engine import limits
+from triton_stencil.engine.bad_words import BadWords
+from triton_stencil.engine.defaults import Defaults
 from triton_stencil.engine.plans import Plans
 from triton_stencil.engine.settings import Settings
 from triton_stencil.errors import InvalidRequest
@@ -30,6 +32,7 @@ class Job:
     echo: str = ""
     # vLLM's detokenizer would copy the prompt into the answer.
     prompt_leaks: bool = False
+    bad_words: BadWords = field(default_factory=BadWords)
 
     @property
     def streams(self) -> bool:
@@ -56,8 +59,10 @@ class JobMaker:
     settings: Settings
     family: Family
     plans: Plans
+    defaults: Defaults
 
     async def make(self, llm: Any, request: GenerationRequest, adapter: Any) -> Job:
+        request = self._with_defaults(request)
         sampling = request.sampling
         limits.check_top_k(llm, sampling)
         chat = calling = None
@@ -65,19 +70,20 @@ class JobMaker:
             self.family.require_chat()
             chat, calling = await asyncio.to_thread(self._read_chat, request)
         plan = await self._plan(request, calling)
+        bad_words = await self._bad_words(sampling.bad_words)
         if plan is None:
-            await limits.check_token_rules(llm, sampling)
-        field = "messages" if sampling.messages else "text_input"
+            limits.check_token_rules(llm, sampling, bad_words)
+        source = "messages" if sampling.messages else "text_input"
         try:
             if sampling.messages:
                 prompt = await compat.chat.render_chat(llm, chat, self.settings.own.chat_template)
             else:
                 prompt = await compat.tokenizers.tokenize(llm, await _raw_prompt(request))
         except compat.frontend.prompt_errors() as error:
-            raise InvalidRequest(f"{field}: {error}") from None
+            raise InvalidRequest(f"{source}: {error}") from None
         tokens = prompt["prompt_token_ids"]
         if not tokens:
-            raise InvalidRequest(f"{field}: is empty; give the model some text to continue")
+            raise InvalidRequest(f"{source}: is empty; give the model some text to continue")
         thinking = None
         if sampling.messages or plan:
             may_begin = bool(sampling.messages) and not conversation.thinking_is_off(sampling)
@@ -86,7 +92,21 @@ class JobMaker:
         if request.echo and sampling.messages:
             echo = self.family.vocabulary.text(tokens).decode(errors="replace")
         leaks = compat.frontend.detokenizer_leaks(tokens, self.family.vocabulary)
-        return Job(request, prompt, plan, thinking, calling, adapter, echo, leaks)
+        return Job(request, prompt, plan, thinking, calling, adapter, echo, leaks, bad_words)
+
+    def _with_defaults(self, request: GenerationRequest) -> GenerationRequest:
+        is_chat = bool(request.sampling.messages)
+        is_plain = not (is_chat or request.stated or request.sampling.callable_functions)
+        return replace(request, sampling=self.defaults.apply(request.sampling, is_chat, is_plain))
+
+    async def _bad_words(self, words: list[str] | None) -> BadWords:
+        if not words:
+            return BadWords()
+        try:
+            return await asyncio.to_thread(BadWords.of, words, self.family.tokenizer)
+        except compat.frontend.client_errors() as error:
+            # vLLM's error would go on to quote every word.
+            raise InvalidRequest(f"bad_words: {error.args[0]}") from None
 
     def _read_chat(self, request: GenerationRequest) -> tuple[Any, Calling | None]:
         sampling = request.sampling

@@ -18,6 +18,7 @@ NO_SEED = -1
 def sampling_params(job: Job, choice: int, attempt: int) -> Any:
     request = job.request
     fields = request.sampling.for_vllm()
+    fields.pop("bad_words", None)
     if job.plan or job.calling or request.sampling.messages:
         fields.setdefault("max_tokens", None)
     fields["include_stop_str_in_output"] = False  # With it, vLLM makes text of an end token too.
@@ -39,6 +40,7 @@ def sampling_params(job: Job, choice: int, attempt: int) -> Any:
         fields["seed"] = _later_seed(fields["seed"], choice + attempt * request.sampling.n)
     kind = RequestOutputKind.DELTA if _is_read_in_steps(job) else RequestOutputKind.FINAL_ONLY
     params = SamplingParams(**fields, output_kind=kind)
+    compat.frontend.set_bad_words(params, job.bad_words.spellings)
     compat.frontend.skip_copying(params)
     return params
 

@@ -63,6 +63,7 @@ SCENARIOS = {
         ("1", {"guided_regex": "(one two three )+", "min_tokens": 10, "max_tokens": 14})
     ],
     "bad_words": [person(bad_words=["Achterberg", "Middelburg"]), ticket(bad_words=["_review"])],
+    "many bad_words": [("1 2 3", {"bad_words": [f"word{n}" for n in range(256)], "max_tokens": 2})],
     "stop": [person(stop_token_ids=[1002, 79])],
     "max_tokens": [ticket(max_tokens=limit) for limit in (1, 2, 3, 9, 12)],
     "context limit": [ticket(padded(free)) for free in (1, 3, 10)],
@@ -120,6 +121,7 @@ class Engine:
         from triton_stencil import compat
         from triton_stencil.decoding.constrained import Constrained
         from triton_stencil.decoding.worker import ATTACH
+        from triton_stencil.engine.limits import make_room_for_bad_words
         from triton_stencil.engine.settings import OwnSettings, Settings
 
         # So little room that prefills are chunked and requests preempted.
@@ -132,6 +134,7 @@ class Engine:
             if asynchronous:  # "ngram" would turn that off.
                 itself = {"method": "draft_model", "model": model}
                 settings["speculative_config"] = itself | {"num_speculative_tokens": 2}
+        make_room_for_bad_words()
         self.llm = LLMEngine.from_engine_args(Settings(OwnSettings(), settings).engine_arguments())
         self.llm.collective_rpc(ATTACH)
         compat.frontend.skip_constraint_validation(self.llm)
@@ -170,6 +173,7 @@ class Engine:
     def submit(self, prompt, sampling):
         from triton_stencil.constraints.compile import plan_constraint
         from triton_stencil.constraints.types import JsonStyle
+        from triton_stencil.engine.bad_words import BadWords
         from triton_stencil.engine.job import Job
         from triton_stencil.engine.params import sampling_params
         from triton_stencil.request.generation import parse_request
@@ -182,9 +186,10 @@ class Engine:
         request = parse_request(inputs, "", JsonStyle())
         stated = request.stated
         plan = stated and plan_constraint(stated.constraint, self.scheduler.vocabulary)
+        words = BadWords.of(request.sampling.bad_words or [], self.llm.tokenizer)
         for choice in range(request.sampling.n):
             self.sent += 1
-            params = sampling_params(Job(request, prompt, plan), choice, 0)
+            params = sampling_params(Job(request, prompt, plan, bad_words=words), choice, 0)
             self.llm.add_request(str(self.sent), prompt, params)
             yield str(self.sent)
 

@@ -8,6 +8,7 @@ from support.schemas import TICKET, TOOLS, assert_valid_calls, named
 from support.server import Refused
 
 LETTER_A = 81
+HI = [{"role": "user", "content": "Hi"}]
 # Dummy weights write what they are pushed to: a marker, "a" once, the other marker.
 THOUGHTFUL = {
     "logit_bias": {THINK: 100, LETTER_A: 99, END_THINK: 98},
@@ -20,9 +21,21 @@ THOUGHTFUL = {
 
 @pytest.fixture(scope="module")
 def server(deploy, tmp_path_factory):
-    settings = tiny_llama(tmp_path_factory.mktemp("thinker") / "model", thinks=True)
-    with deploy("thinker", settings | {"reasoning_parser": "qwen3"}) as running:
+    folder = tmp_path_factory.mktemp("thinker") / "model"
+    settings = tiny_llama(folder, thinks=True) | {"reasoning_parser": "qwen3"}
+    (folder / "generation_config.json").write_text('{"do_sample": true, "top_k": 1}')
+    settings["override_generation_config"] = {"max_new_tokens": 200}
+    with deploy("thinker", settings) as running:
         yield running
+
+
+def test_the_generation_config_holds_for_chat_and_its_override_for_all(server):
+    several = {"n": 4, "max_tokens": 4, "seed": 1}
+    assert len(set(server.generate(None, several | {"messages": HI})["text_output"])) == 1
+    free = several | {"messages": HI, "top_k": 0}
+    assert len(set(server.generate(None, free)["text_output"])) == 4
+    assert len(set(server.text("Hi", **several))) == 4
+    assert server.text("Hi", max_tokens=999, allowed_token_ids=[LETTER_A]) == "a" * 200
 
 
 def test_thoughts_are_free_and_the_answer_is_not(server):

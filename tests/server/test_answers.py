@@ -89,3 +89,12 @@ def test_seeds_pass_over_the_one_that_means_none(server):
     assert texts == server.text("Hi", **sampling)
     assert len(set(texts)) == 3
     assert texts[2] == server.text("Hi", **sampling | {"seed": 0, "n": 1})
+
+
+@pytest.mark.parametrize("constraint", [{}, {"guided_regex": "[ab]{3}"}])
+def test_every_one_of_256_bad_words_holds_for_every_choice(server, constraint):
+    words = [f"word{number}" for number in range(255)]
+    sampling = {"allowed_token_ids": [81, 82], "logit_bias": {81: 100}, "max_tokens": 3, "n": 24}
+    inputs = {"exclude_input_in_output": True, "return_finish_reason": True}
+    answer = server.generate("Hi", sampling | constraint | {"bad_words": [*words, "a"]}, **inputs)
+    assert answer["text_output"] == ["bbb"] * 24
