@@ -171,6 +171,8 @@ class Engine:
             )
 
     def submit(self, prompt, sampling):
+        from vllm.sampling_params import RequestOutputKind
+
         from triton_stencil.constraints.compile import plan_constraint
         from triton_stencil.constraints.types import JsonStyle
         from triton_stencil.engine.bad_words import BadWords
@@ -190,6 +192,7 @@ class Engine:
         for choice in range(request.sampling.n):
             self.sent += 1
             params = sampling_params(Job(request, prompt, plan, bad_words=words), choice, 0)
+            params.output_kind = RequestOutputKind.FINAL_ONLY
             self.llm.add_request(str(self.sent), prompt, params)
             yield str(self.sent)
 
