@@ -1,50 +1,64 @@
-"""Reads tool calls out of an answer with vLLM's parser, and keeps them for the final check."""
+"""Reads tool calls out of an answer as it is written, and keeps them for the final check."""
 
 import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import regex  # type: ignore[import-untyped]
+
 from triton_stencil import compat
+from triton_stencil.chat.syntax import END, Slot, Syntax
 from triton_stencil.chat.tools import Calling
+from triton_stencil.constraints.grammar.cursor import Cursor, CutOff, Parsing
+from triton_stencil.constraints.grammar.outline import Outline
+from triton_stencil.constraints.grammar.xml_values import XmlReader
 from triton_stencil.errors import Violation
 from triton_stencil.request.fields import quoted
 from triton_stencil.request.spellings import Stated
 
 Json = dict[str, Any]
 
+_WHITESPACE = regex.compile(r"[ \t\r\n]*")
+
 
 class CallReader:
-    def __init__(self, calling: Calling, tokenizer: Any, streams: bool) -> None:
+    """Any division of a text into pieces gives the same content and calls, streamed or not.
+
+    Whitespace that only sets calls apart is not content. A call that is cut off is passed on as far
+    as its arguments go.
+    """
+
+    def __init__(self, calling: Calling, tokenizer: Any, streams: bool = False) -> None:
         self._calling = calling
-        # In auto a parser reads the model's own format, which our constraints make it write.
-        fields = {"messages": [], "tools": calling.typed_tools, "tool_choice": "auto"}
-        self._request = compat.chat.chat_request(fields)
-        self._streams = streams
-        self._parser = compat.chat.tool_parser(calling.parser, tokenizer, self._request)
+        self._cursor = Cursor()
+        syntax = calling.syntax
+        self._parsing = self._parse(syntax) if syntax else self._parse_with_vllm(tokenizer)
         # Each call's name, and the pieces of its arguments.
-        self._calls: dict[int, tuple[str, list[str]]] = {}
+        self._calls: list[tuple[str, list[str]]] = []
+        self._is_unfinished = False
+        # Whitespace, which is content only if no call comes next.
+        self._held: list[str] = []
+        # What `read` has yet to return.
+        self._content: list[str] = []
+        self._new_calls: dict[int, Json] = {}
+        self._new_arguments: dict[int, list[str]] = {}
 
     def read(self, text: str, tokens: Sequence[int], last: bool) -> tuple[str, list[Json]]:
-        """Return the content in `text`, and its calls as OpenAI's API has them."""
-        if self._streams:
-            message = self._parser.parse_delta(text, list(tokens), self._request, [], finished=last)
-            content, found = (message.content, message.tool_calls) if message else ("", [])
-            calls = [self._add(call.index, call) for call in found or () if call.function]
-        else:
-            content, found = compat.chat.whole_tool_calls(self._parser, text, self._request)
-            calls = [self._add(index, call) for index, call in enumerate(found)]
-        return content or "", calls
-
-    def _add(self, index: int, call: Any) -> Json:
-        function = {"arguments": call.function.arguments or ""}
-        entry = {"index": index, "function": function}
-        if index not in self._calls:
-            function["name"] = call.function.name or ""
-            # Nine letters and digits is the one form that every chat template takes back.
-            entry |= {"id": call.id or secrets.token_hex(5)[:9], "type": "function"}
-            self._calls[index] = (function["name"], [])
-        self._calls[index][1].append(function["arguments"])
-        return entry
+        """Return the content in `text`, and one entry for each call, as OpenAI streams them."""
+        self._cursor.extend(text, last)
+        try:
+            next(self._parsing, None)
+        except CutOff:
+            self._is_unfinished = True
+        if last and not self._calls and not self._is_unfinished:
+            self._release_held()
+        content, entries = "".join(self._content), []
+        for index, pieces in self._new_arguments.items():
+            entry = self._new_calls.pop(index, {"index": index, "function": {}})
+            entry["function"]["arguments"] = "".join(pieces)
+            entries.append(entry)
+        self._content, self._new_arguments = [], {}
+        return content, entries
 
     @property
     def called(self) -> bool:
@@ -53,14 +67,138 @@ class CallReader:
     def to_check(self, content: str) -> Iterator[tuple[Stated, str]]:
         """Each call's schema and arguments. Raises `Violation` for what needs no schema to see."""
         calling = self._calling
-        if (calling.required and not self._calls) or any(t in content for t in calling.triggers):
-            raise Violation(
-                "tools: the model's call could not be read, as when an argument holds the text "
-                "that ends a call; retry"
-            )
+        if self._is_unfinished or (calling.required and not self._calls):
+            raise Violation("tools: the answer ended before its call was whole; retry")
         if len(self._calls) > 1 and not calling.parallel:
             raise Violation("parallel_tool_calls: the model made more than one call; retry")
-        for name, pieces in self._calls.values():
+        for name, pieces in self._calls:
             if name not in calling.schemas:
                 raise Violation(f"tools: the model called {quoted(name)}, which is not one; retry")
             yield calling.schemas[name], "".join(pieces)
+
+    def _parse(self, syntax: Syntax) -> Parsing[None]:
+        """Raises `CutOff` if the text ends inside a call."""
+        slot = syntax.start
+        while slot.kind != "end":
+            if slot.kind == "answer":
+                slot = yield from self._read_answer()
+            elif slot.marks:
+                slot = yield from self._read_text(slot, slot.marks)
+            else:
+                if slot.kind == "arguments":
+                    yield from self._read_arguments(slot)
+                if (following := (yield from self._read_markup(slot))) is None:
+                    raise CutOff
+                slot = following
+
+    def _read_answer(self) -> Parsing[Slot]:
+        while True:
+            self._cursor.pass_on(len(self._cursor.text), self._add_content)
+            if self._cursor.ended:
+                return END
+            yield
+
+    def _read_text(self, slot: Slot, marks: regex.Pattern[str]) -> Parsing[Slot]:
+        """Read free text and the markup that ends it, and return what comes next."""
+        cursor = self._cursor
+        while True:
+            try:
+                yield from cursor.pass_until(marks, self._add_text)
+            except CutOff:
+                cursor.pass_on(len(cursor.text), self._add_text)
+                return END
+            if following := (yield from self._read_markup(slot)):
+                return following
+            # Ordinary tokens have spelled a special one, so the grammar saw no call.
+            cursor.pass_on(cursor.at + 1, self._add_text)
+
+    def _read_markup(self, slot: Slot) -> Parsing[Slot | None]:
+        """Take the longest markup that leads on from `slot`, and begin the call that it names."""
+        cursor = self._cursor
+        longest: tuple[int, regex.Match[str], Slot] | None = None
+        for link in slot.links:
+            yield from cursor.peek(link.markup)
+        for markup, following in slot.links:
+            found = markup.match(cursor.text, cursor.at)
+            if not found or (slot.marks and not found[0]):
+                continue
+            is_known = following.kind != "arguments" or self._names_a_tool(found)
+            if is_known and (longest is None or found.end() > longest[0]):
+                longest = found.end(), found, following
+        if cursor.ended and (longest is None or longest[0] < len(cursor.text)):
+            # At the start, what looks like the beginning of markup may be a whole answer.
+            may_be_answer = slot.kind == "start" and longest is not None
+            begun = {link.slot.kind for link in slot.links if cursor.could_match(link.markup)}
+            if begun and (
+                not may_be_answer or cursor.rest.lstrip().startswith(self._calling.marks)
+            ):
+                if begun == {"arguments"}:
+                    raise CutOff
+                return END
+        if longest is None:
+            return None
+        cursor.at, found, following = longest
+        if following.kind == "arguments":
+            self._begin_call(found["name"], found.groupdict().get("id"))
+        return following
+
+    def _names_a_tool(self, markup: regex.Match[str]) -> bool:
+        """A name at the very end may be the beginning of another."""
+        is_whole = markup.end("name") < len(self._cursor.text)
+        return is_whole and markup["name"] in self._calling.schemas
+
+    def _read_arguments(self, slot: Slot) -> Parsing[None]:
+        cursor = self._cursor
+        if slot.style == "json":
+            yield from cursor.take(_WHITESPACE)
+            yield from cursor.pass_container(self._add_arguments)
+            return
+        name = self._calls[-1][0]
+        is_compact = self._calling.schemas[name].constraint.style.disable_any_whitespace
+        separators = (",", ":") if is_compact else (", ", ": ")
+        reader = XmlReader(cursor, slot.style, self._add_arguments, True, separators)
+        self._add_arguments("{")
+        schema = self._calling.arguments[name]
+        yield from reader.members(Outline(schema, schema))
+        if cursor.could_match(reader.opening):
+            raise CutOff
+        self._add_arguments("}")
+        yield from cursor.take(_WHITESPACE)
+
+    def _parse_with_vllm(self, tokenizer: Any) -> Parsing[None]:
+        """For a format that we cannot enforce. The parser needs the whole text."""
+        while not self._cursor.ended:
+            yield
+        calling = self._calling
+        content, calls = compat.chat.parse_tool_calls(
+            calling.parser, tokenizer, calling.typed_tools, self._cursor.rest
+        )
+        self._add_content(content or "")
+        for call in calls:
+            self._begin_call(call.function.name or "", call.id)
+            self._add_arguments(call.function.arguments or "")
+
+    def _begin_call(self, name: str, id: str | None) -> None:
+        self._held.clear()
+        # Nine letters and digits is the one form that every chat template takes back.
+        entry = {"index": (index := len(self._calls)), "id": id or secrets.token_hex(5)[:9]}
+        self._new_calls[index] = entry | {"type": "function", "function": {"name": name}}
+        self._new_arguments[index] = []
+        self._calls.append((name, []))
+
+    def _add_arguments(self, piece: str) -> None:
+        self._calls[-1][1].append(piece)
+        self._new_arguments.setdefault(len(self._calls) - 1, []).append(piece)
+
+    def _add_text(self, text: str) -> None:
+        if words := text.rstrip():
+            self._add_content(words)
+        self._held.append(text[len(words) :])
+
+    def _add_content(self, text: str) -> None:
+        self._release_held()
+        self._content.append(text)
+
+    def _release_held(self) -> None:
+        self._content += self._held
+        self._held.clear()

@@ -6,15 +6,16 @@ from importlib.resources import files
 from typing import Any
 
 from triton_stencil import compat, exact_json
+from triton_stencil.chat import templates
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.request.chat import Function
 from triton_stencil.request.spellings import Stated
 
+CALLS_TOKEN = "[TOOL_CALLS]"
 _SLOT = re.compile(r'\{"slot": (\d+)\}')
 
 
 def mistral_grammar(
-    factory: Any, functions: list[Function], required: bool, parallel: bool, answer: Stated | None
+    factory: Any, arguments: dict[str, Any], required: bool, parallel: bool, answer: Stated | None
 ) -> str:
     from mistral_common.protocol.instruct import tool_calls as mistral
 
@@ -24,10 +25,10 @@ def mistral_grammar(
             'or set tool_choice to "none"'
         )
     # The factory would round long numbers, so it is given a stand-in for each schema.
-    schemas = [exact_json.dumps(function.arguments_schema) for function in functions]
+    schemas = list(map(exact_json.dumps, arguments.values()))
     tools = [
-        mistral.Tool(function=mistral.Function(name=f.name, parameters={"slot": n}, strict=True))
-        for n, f in enumerate(functions)
+        mistral.Tool(function=mistral.Function(name=name, parameters={"slot": n}, strict=True))
+        for n, name in enumerate(arguments)
     ]
     if answer:
         schemas.append(exact_json.dumps(exact_json.loads(answer.constraint.source)))
@@ -36,11 +37,19 @@ def mistral_grammar(
         template=_answer_template(),
         mode=mistral.ToolChoiceEnum("required" if required or answer else "auto"),
         tools=tools,
-        json_schema={"slot": len(functions)} if answer else None,
+        json_schema={"slot": len(arguments)} if answer else None,
         parallel_tool_calls=parallel,
         json_only=False,
     )
     return _SLOT.sub(lambda slot: schemas[int(slot[1])], grammar)
+
+
+def mistral_template(only_calls: bool) -> templates.Format:
+    """What the grammar writes, for reading it. A space stands for any whitespace."""
+    begin = f"{CALLS_TOKEN} {templates.NAME}[ARGS]"
+    tag = {"type": "tag", "begin": begin, "content": templates.arguments(), "end": ""}
+    calls = {"type": "triggered_tags", "triggers": [CALLS_TOKEN], "tags": [tag]}
+    return calls | {"at_least_one": only_calls}
 
 
 @cache

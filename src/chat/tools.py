@@ -1,120 +1,134 @@
 """Tools and a tool choice, to the constraint that makes every call a valid one."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from triton_stencil import compat, exact_json
+from triton_stencil.chat import templates
 from triton_stencil.chat.family import Family
-from triton_stencil.chat.mistral import mistral_grammar
+from triton_stencil.chat.mistral import CALLS_TOKEN, mistral_grammar, mistral_template
 from triton_stencil.chat.references import without_references
+from triton_stencil.chat.syntax import Syntax, marks_of
+from triton_stencil.chat.templates import Format
 from triton_stencil.constraints.types import Constraint, JsonStyle
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.request.chat import ChatFields, Function
+from triton_stencil.request.chat import ChatFields
 from triton_stencil.request.spellings import Stated
 
 # The format for a model that has none that we can enforce: Hermes', which the most families share.
 COMMON_PARSER = "hermes"
-CALL_START, CALL_END = "<tool_call>", "</tool_call>"
+# In a template, the place of an answer that fits the request's own constraint.
+_ANSWER: Format = {"type": "answer"}
 
 
 @dataclass(frozen=True)
 class Calling:
     """How one request's calls are enforced and read."""
 
-    parser: str
-    # None where the family's format is known only to its parser. Calls are then checked before
-    # they leave, and retried.
-    stated: Stated | None
     schemas: dict[str, Stated]
     required: bool
     parallel: bool
-    # What the parser is told of the tools. Where the format has no types, it takes them from here.
-    typed_tools: list[dict[str, Any]]
-    # Texts that begin a call, and so cannot be left over in the content.
-    triggers: tuple[str, ...] = ()
+    # None where the family's format is known only to vLLM's parser. Calls are then checked before
+    # they leave, and retried.
+    stated: Stated | None = None
+    # For enforced calls: their markup, the texts that begin it, and the parsed schemas.
+    syntax: Syntax | None = None
+    marks: tuple[str, ...] = ()
+    arguments: dict[str, Any] = field(default_factory=dict)
+    # For the others: vLLM's parser, and the tools from which it takes its types.
+    parser: str = COMMON_PARSER
+    typed_tools: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def streams(self) -> bool:
         """Whether calls can be read, and sent on, while the model writes them."""
-        return self.stated is not None and compat.chat.can_stream_tool_calls()
+        return self.syntax is not None
 
 
 def plan_calls(
     chat: ChatFields, answer: Stated | None, family: Family, style: JsonStyle
 ) -> Calling:
     """`answer` constrains the text of an answer that makes no call. Blocks."""
-    functions = list(chat.callable_functions.values())
+    functions = chat.callable_functions
+    arguments = {function.name: function.arguments_schema for function in functions.values()}
     schemas = {
         function.name: Stated(
-            Constraint("json", exact_json.dumps(function.arguments_schema), style),
+            Constraint("json", exact_json.dumps(arguments[function.name]), style),
             f"tools/{place}/function/parameters",
         )
-        for place, function in chat.callable_functions.items()
+        for place, function in functions.items()
     }
     parallel = chat.parallel_tool_calls and not chat.tool_choice.function
-    # A parser that is shown schemas converts values by them, even in JSON, and often wrongly.
-    untyped = [_as_strict_tool(function.name, {}) for function in functions]
-    parser = family.tool_parser or COMMON_PARSER
-    calling = Calling(parser, None, schemas, chat.must_call, parallel, untyped)
+    calling = Calling(schemas, chat.must_call, parallel)
     answer = None if chat.must_call else answer
-    if factory := compat.chat.mistral_grammar_factory(family.tokenizer):
-        grammar = mistral_grammar(factory, functions, chat.must_call, parallel, answer)
-        return replace(calling, stated=Stated(Constraint("lark", grammar, style), "tools"))
-
     # With an answer's constraint there is no free text: the model writes the answer, or calls.
     only_calls = chat.must_call or answer is not None
-    tools = [_as_strict_tool(function.name, function.arguments_schema) for function in functions]
-    common = calling.parser == COMMON_PARSER
-    format = None if common else compat.chat.tool_call_format(calling.parser, tools, only_calls)
-    if not common and (format is None or _has_untyped_values(format)):
-        typed = [_as_strict_tool(f.name, without_references(f.arguments_schema)) for f in functions]
-        calling = replace(calling, typed_tools=typed)
-    if format is None:
-        if not (common or only_calls):
-            return calling
-        calling = replace(calling, parser=COMMON_PARSER)
-        format = _common_format(functions, only_calls)
-    for part in _parts(format):
-        if "tags" in part and not parallel:
-            part["stop_after_first"] = True
+    if factory := compat.chat.mistral_grammar_factory(family.tokenizer):
+        grammar = mistral_grammar(factory, arguments, chat.must_call, parallel, answer)
+        stated = Stated(Constraint("lark", grammar, style), "tools")
+        template = _with_answer(mistral_template(only_calls), _ANSWER, answer)
+        return replace(calling, stated=stated, syntax=_syntax(template), marks=(CALLS_TOKEN,))
+
+    parser = family.tool_parser or COMMON_PARSER
+    if not compat.chat.tag_fits_tokenizer(parser, family.tokenizer) or not _template(parser, False):
+        if not only_calls:
+            typed = [_as_tool(name, _for_parser(stated)) for name, stated in schemas.items()]
+            return replace(calling, parser=parser, typed_tools=typed)
+        parser = COMMON_PARSER
+    template = _template(parser, only_calls)
+    format = templates.fill(template, arguments, parallel)
+    marks = marks_of(_template(parser, False))
     if answer:
-        format = {"type": "or", "elements": [format, _answer_format(answer)]}
+        marks += ("<",) if answer.constraint.kind == "json" else ()  # No JSON begins with it.
+        format = _with_answer(format, _answer_format(answer), answer)
     tag = exact_json.dumps({"type": "structural_tag", "format": format})
-    stated = Stated(Constraint("structural_tag", tag, style), "tools")
-    return replace(calling, stated=stated, triggers=tuple(format.get("triggers", ())))
+    return replace(
+        calling,
+        stated=Stated(Constraint("structural_tag", tag, style), "tools"),
+        syntax=_syntax(_with_answer(templates.with_lead_ins(template), _ANSWER, answer)),
+        marks=marks,
+        arguments=arguments,
+    )
 
 
-def _as_strict_tool(name: str, schema: Any) -> dict[str, Any]:
+@lru_cache(maxsize=16)
+def _template(parser: str, only_calls: bool) -> Format:
+    """Empty if the family's calls cannot be enforced."""
+    if parser == COMMON_PARSER:
+        return templates.hermes_template(only_calls)
+    blank = _as_tool(templates.NAME, templates.BLANK_SCHEMA)
+    format = compat.chat.tool_call_format(parser, blank, only_calls)
+    return (format and templates.family_template(format, only_calls)) or {}
+
+
+def _syntax(template: Format) -> Syntax:
+    return _compiled_syntax(json.dumps(template))
+
+
+@lru_cache(maxsize=16)
+def _compiled_syntax(template: str) -> Syntax:
+    return Syntax(json.loads(template))
+
+
+def _with_answer(calls: Format, format: Format, answer: Stated | None) -> Format:
+    if answer is None:
+        return calls
+    if answer.constraint.kind != "json":
+        return {"type": "or", "elements": [calls, format]}
+    # Whitespace may come before either, so that writing it does not choose between them.
+    either = {"type": "or", "elements": [templates.without_indent(calls), format]}
+    return templates.sequence(templates.WHITESPACE, either)
+
+
+def _as_tool(name: str, schema: Any) -> dict[str, Any]:
     return {"type": "function", "function": {"name": name, "parameters": schema, "strict": True}}
 
 
-def _common_format(functions: list[Function], only_calls: bool) -> dict[str, Any]:
-    tags = [
-        {
-            "type": "tag",
-            "begin": f'{CALL_START}\n{{"name": {json.dumps(function.name)}, "arguments": ',
-            "content": {"type": "json_schema", "json_schema": function.arguments_schema},
-            "end": f"}}\n{CALL_END}",
-        }
-        for function in functions
-    ]
-    calls = {"tags": tags, "at_least_one": only_calls}
-    if only_calls:
-        return {"type": "tags_with_separator", "separator": "\n", **calls}
-    return {"type": "triggered_tags", "triggers": [CALL_START], **calls}
-
-
-def _parts(format: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    yield format
-    for part in [*format.get("elements", ()), *format.get("tags", ()), format.get("content")]:
-        yield from _parts(part) if part else ()
-
-
-def _has_untyped_values(format: dict[str, Any]) -> bool:
-    """Whether arguments are written as XML, where 1 and "1" look the same."""
-    return any("xml" in f"{part['type']} {part.get('style')}" for part in _parts(format))
+def _for_parser(schema: Stated) -> Any:
+    """Only the types matter to a parser, so long numbers may be rounded."""
+    return without_references(json.loads(schema.constraint.source))
 
 
 def _answer_format(answer: Stated) -> dict[str, Any]:

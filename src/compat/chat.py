@@ -30,8 +30,9 @@ def load_chat_support(tokenizer: Any) -> None:
     """These take seconds the first time, which no request should wait for."""
     mistral_grammar_factory(tokenizer)
     _chat_protocol()
-    can_stream_tool_calls()
+    _has_unified_parsers()
     has_tool_parser("hermes")
+    _tag_builder()
     prompt_errors()
 
 
@@ -111,18 +112,22 @@ def has_tool_parser(name: str) -> bool:
 
 
 @cache
-def can_stream_tool_calls() -> bool:
+def _has_unified_parsers() -> bool:
     parse = find("vllm.parser.abstract_parser:DelegatingParser.parse_delta")
     return parse is not None and "finished" in inspect.signature(parse).parameters
 
 
-def tool_parser(name: str, tokenizer: Any, request: Any) -> Any:
-    """A parser for one answer."""
-    if name == "hermes":  # It complains of Mistral's tokenizer, though it has no use for it.
-        tokenizer = getattr(tokenizer, "transformers_tokenizer", tokenizer)
-    if not can_stream_tool_calls():
-        return _tool_parsers().get_tool_parser(name)(tokenizer)
-    return _unified_parser(name)(tokenizer, request.tools)
+def parse_tool_calls(
+    name: str, tokenizer: Any, tools: list[dict[str, Any]], text: str
+) -> tuple[str | None, list[Any]]:
+    """The content and the calls that vLLM's parser finds in a whole answer."""
+    request = chat_request({"messages": [], "tools": tools, "tool_choice": "auto"})
+    if _has_unified_parsers():
+        parser = _unified_parser(name)(tokenizer, request.tools)
+    else:
+        parser = _tool_parsers().get_tool_parser(name)(tokenizer)
+    found = parser.extract_tool_calls(text, request)
+    return found.content, found.tool_calls
 
 
 @cache
@@ -131,22 +136,29 @@ def _unified_parser(name: str) -> Any:
     return manager.get_parser(tool_parser_name=name, enable_auto_tools=True)
 
 
-def whole_tool_calls(parser: Any, text: str, request: Any) -> tuple[str | None, list[Any]]:
-    found = parser.extract_tool_calls(text, request)
-    return found.content, found.tool_calls
+def _tag_builder() -> Any:
+    return find("vllm.tool_parsers.structural_tag_registry:get_model_structural_tag")
 
 
 def tool_call_format(
-    parser_name: str, tools: list[dict[str, Any]], required: bool
+    parser_name: str, tool: dict[str, Any], required: bool
 ) -> dict[str, Any] | None:
     """The family's calls as the format of a structural tag, where vLLM or xgrammar knows it."""
-    build = find("vllm.tool_parsers.structural_tag_registry:get_model_structural_tag")
+    build = _tag_builder()
     family = getattr(_tool_parsers().get_tool_parser(parser_name), "structural_tag_model", None)
     if build is None or family is None:
         return None
-    typed = [_chat_protocol().ChatCompletionToolsParam(**tool) for tool in tools]
-    tag = build(family, typed, "required" if required else "auto", reasoning=False)
+    typed = [_chat_protocol().ChatCompletionToolsParam(**tool)]
+    try:
+        tag = build(family, typed, "required" if required else "auto", reasoning=False)
+    except ValueError:  # A parser may name a family that has no builder, as gpt-oss's does.
+        return None
     return dict(tag.model_dump()["format"])
+
+
+def tag_fits_tokenizer(parser_name: str, tokenizer: Any) -> bool:
+    """Some Hunyuan checkpoints add a suffix to each marker, which the family's tag lacks."""
+    return parser_name != "hy_v4" or "<arg_key>" in tokenizer.get_added_vocab()
 
 
 def mistral_grammar_factory(tokenizer: Any) -> Any:

@@ -1,4 +1,5 @@
 import json
+from decimal import Decimal
 
 import jsonschema
 import pytest
@@ -59,6 +60,39 @@ def test_calls_in_auto_are_held_to_their_schema_and_stream(server):
     assert "tool_call" not in "".join(chunk["text_output"][0] for chunk in chunks)
 
 
+def calls_and_content(server, sampling, stream):
+    chunks = server.responses("Call it.", sampling, stream=stream, return_finish_reason=True)
+    calls = {}
+    for chunk in chunks:
+        entries = json.loads(chunk["tool_calls"][0])
+        assert len({entry["index"] for entry in entries}) == len(entries)
+        for entry in entries:
+            call = calls.setdefault(entry["index"], [entry["function"].get("name"), ""])
+            call[1] += entry["function"]["arguments"]
+    content = "".join(chunk["text_output"][0] for chunk in chunks)
+    return list(calls.values()), content, chunks[-1]["finish_reason"][0]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_arguments_come_back_as_they_were_written(server, stream):
+    members = '{"text": {"const": "a </tool_call> b"}, "n": {"const": 1.234567890123456789}}'
+    parameters = f'{{"properties": {members}, "required": ["text", "n"]}}'
+    sampling = {"tools": [tool("save", parameters)], "tool_choice": named("save")}
+    calls, *rest = calls_and_content(server, sampling | {"max_tokens": 120}, stream)
+    ((name, arguments),) = calls
+    assert (name, *rest) == ("save", "", "tool_calls")
+    wanted = {"text": "a </tool_call> b", "n": Decimal("1.234567890123456789")}
+    assert json.loads(arguments, parse_float=Decimal) == wanted
+
+
+def test_a_cut_call_keeps_the_calls_before_it(server):
+    sampling = {"tools": [tool("ping", record())], "tool_choice": "required", "temperature": 0}
+    sampling |= {"min_tokens": 40, "max_tokens": 40}
+    calls, *rest = whole = calls_and_content(server, sampling, stream=False)
+    assert (calls[0][0], json.loads(calls[0][1]), *rest) == ("ping", {}, "", "length")
+    assert calls_and_content(server, sampling, stream=True) == whole
+
+
 @pytest.mark.parametrize("choice", ["auto", "none"])
 def test_an_answer_without_calls_is_text(server, choice):
     answer = server.chat("Say hello.", tools=TOOLS, tool_choice=choice, temperature=0, max_tokens=9)
@@ -86,7 +120,7 @@ def test_tools_together_with_a_response_format(server, wants_call):
             "tools/1/function/parameters",
         ),
         ({"tools": TOOLS, "tool_choice": named("get_date")}, "tool_choice"),
-        ({"tools": TOOLS, "tool_choice": "required", "stop": "name"}, "stop: 'name'"),
+        ({"tools": TOOLS, "tool_choice": named("get_weather"), "stop": "city"}, "stop: 'city'"),
         ({"chat_template_kwargs": {"chat_template": "x"}}, ".*'chat_template' cannot be set"),
     ],
 )

@@ -17,12 +17,15 @@ from triton_stencil.constraints.grammar.model import (
     derives,
     rules_that,
 )
+from triton_stencil.constraints.grammar.outline import Outline
+from triton_stencil.constraints.grammar.values import naming
 from triton_stencil.constraints.regex import charsets, tree
 from triton_stencil.constraints.regex.automaton import Automaton
 from triton_stencil.constraints.regex.charsets import Ranges
 from triton_stencil.constraints.regex.syntax import parse
 from triton_stencil.constraints.regex.terminal import terminal
 from triton_stencil.constraints.regex.tree import Node
+from triton_stencil.constraints.schema import schema_checker
 
 MAX_COUNT = 12
 MAX_STATES = 1000
@@ -32,15 +35,26 @@ Leaves = frozenset[Node]
 
 # All that the lexer sees of a JSON value's edges.
 _NUMBER = "-?[0-9][0-9.eE]*"
-_ANY_VALUE = r'[\[{"tfn]|' + _NUMBER
 _VALUES = {
-    "object": "{",
+    "object": r"\{",
     "array": r"\[",
     "string": '"',
     "boolean": "[tf]",
+    "null": "n",
     "integer": _NUMBER,
     "number": _NUMBER,
 }
+
+
+@dataclass(eq=False)
+class Simplified(tree.Repeat):
+    """Its body, once. This module studies `stand_in` instead, which is small and matches more."""
+
+    stand_in: Node = tree.ANY_TEXT
+
+    @classmethod
+    def of(cls, body: Node, stand_in: Node) -> "Simplified":
+        return cls(body, 1, 1, stand_in=stand_in)
 
 
 @dataclass(frozen=True)
@@ -86,6 +100,10 @@ def lexes_exactly(grammar: Grammar) -> bool:
     # A situation is the leaves that the parser expects at one time.
     situations, seen = [first], {first}
     for situation in situations:
+        # Inside a value the lexer has lexemes that are not known here, so none may have a rival.
+        values = frozenset(leaf for leaf in situation if isinstance(leaf, Value))
+        if values and charsets.intersection(openings(values), openings(situation - values)):
+            return False
         after: dict[_Lexeme, Leaves] = {}
         for leaf in situation:
             earlier = after.get(lexemes[leaf])
@@ -103,7 +121,7 @@ def lexes_exactly(grammar: Grammar) -> bool:
                 return False
         situations += upcoming - seen
         seen |= upcoming
-        if len(situations) > MAX_SITUATIONS:
+        if len(situations) > MAX_SITUATIONS + len(follows):
             return False
     return True
 
@@ -112,9 +130,11 @@ def _lexeme_of(leaf: Node) -> _Lexeme:
     if isinstance(leaf, Terminal):
         return _lexeme(leaf.pattern)
     if isinstance(leaf, Value):
+        with naming(leaf):
+            schema_checker(leaf.schema)  # An outline takes only a valid schema.
         schema = json.loads(leaf.schema)
-        kind = str(schema.get("type")) if isinstance(schema, dict) else ""
-        return _lexeme(parse(_VALUES.get(kind, _ANY_VALUE), "portable"))
+        kinds = Outline(schema, schema).kinds
+        return _lexeme(parse("|".join(sorted({_VALUES[kind] for kind in kinds})), "portable"))
     return _Lexeme(repr(leaf), tree.NOTHING)
 
 
@@ -125,6 +145,8 @@ def _lexeme(pattern: Node) -> _Lexeme:
 
 def _uncounted(node: Node) -> Node:
     """Without its large counts, a pattern matches more, and has far fewer states."""
+    if isinstance(node, Simplified):
+        return _uncounted(node.stand_in)
     if isinstance(node, tree.Repeat) and (node.most or node.least) > MAX_COUNT:
         return tree.repeat(_uncounted(node.body), min(node.least, 1), None)
     return node if isinstance(node, tree.Not) else tree.rebuild(node, _uncounted)

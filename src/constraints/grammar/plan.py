@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
+from triton_stencil.constraints.grammar.json_rules import final_check_notes, with_json_rules
 from triton_stencil.constraints.grammar.lexing import lexes_exactly
 from triton_stencil.constraints.grammar.model import Grammar, Terminal, Value
 from triton_stencil.constraints.grammar.write_gbnf import write_gbnf
@@ -33,12 +34,21 @@ def plan_lark(grammar: Grammar, style: JsonStyle) -> Plan:
         return write_lark(grammar, style)
     if single := _as_one_terminal(grammar):
         return single
+    note = f"{_OVERLAP}, so xgrammar matches the grammar by character"
     if not grammar.holds(Value):
-        note = f"{_OVERLAP}, so xgrammar matches the grammar by character"
         return replace(plan_gbnf(grammar), notes=(note,))
-    plan = write_lark(grammar, style)
-    note = f"{_OVERLAP}; the lexer takes the longest match, so some texts are never written"
-    return replace(plan, notes=(*plan.notes, note))
+    joined = replace(grammar, rules={name: _with_runs_joined(rules[name]) for name in rules})
+    if grammar.ignored is tree.NOTHING and lexes_exactly(joined):
+        return write_lark(joined, style)
+    notes = (note, *final_check_notes(grammar, style))
+    return Plan("gbnf", write_gbnf(with_json_rules(grammar, style)), withhold=True, notes=notes)
+
+
+def _with_runs_joined(node: Node) -> Node:
+    """A repeated terminal as one terminal, which then cannot run into itself."""
+    if isinstance(node, tree.Repeat) and node.most != 1 and isinstance(node.body, Terminal):
+        return Terminal(tree.repeat(node.body.pattern, node.least, node.most))
+    return tree.rebuild(node, _with_runs_joined)
 
 
 def _with_lists_joined(node: Node) -> Node:

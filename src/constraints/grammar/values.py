@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
+from triton_stencil import exact_json
 from triton_stencil.constraints.grammar import xml_values
 from triton_stencil.constraints.grammar.model import Value
 from triton_stencil.constraints.regex import charsets, tree
@@ -18,6 +19,9 @@ _NUMBER = re.compile(r"-?[0-9][0-9.eE+-]*")
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 # A number may run into the text behind it. This many of its last characters may be that text's.
 MAX_OVERLAP = 40
+# Before a number's point, and after it. xgrammar's rules may have cut a longer one short.
+MAX_DIGITS = 100
+_STRING_OR_LONG_NUMBER = re.compile(rf'"(?:\\.|[^"\\])*+"|([0-9]{{{MAX_DIGITS + 1}}})')
 
 
 @contextmanager
@@ -53,6 +57,7 @@ class ValueReader:
             try:
                 if end not in ends:
                     self._check(instance)
+                    self._check_digits(instance)
                     ends.append(end)
             except Violation as violation:
                 failures.append(violation)
@@ -61,9 +66,14 @@ class ValueReader:
                 raise failures[0]
         return ends
 
+    def _check_digits(self, instance: str) -> None:
+        for found in _STRING_OR_LONG_NUMBER.finditer(instance):
+            if found[1] and found[1] not in self._value.schema:
+                raise Violation(f"a number has over {MAX_DIGITS} digits; send it as a string")
+
     def _candidates(self, text: str, start: int) -> Iterator[tuple[int, str]]:
         if self._value.notation != "json":
-            schema = json.loads(self._value.schema)
+            schema = exact_json.loads(self._value.schema)
             yield from xml_values.readings(text, start, self._value.notation, schema)
         elif number := _NUMBER.match(text, start):
             for end in range(number.end(), max(start, number.end() - MAX_OVERLAP), -1):

@@ -1,151 +1,175 @@
-"""Reads the XML in which some model families write tool arguments, back into JSON."""
+"""Reads the XML in which some model families write tool arguments into JSON, as it arrives."""
 
 import html
 import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, product
+from functools import cache
 from typing import Any
-from urllib.parse import unquote
 
-MAX_READINGS = 64
-_SPACE = re.compile(r"[ \t\r\n]*")
+import regex  # type: ignore[import-untyped]
+
+from triton_stencil import exact_json
+from triton_stencil.constraints.grammar.cursor import Cursor, CutOff, Emit, Parsing
+from triton_stencil.constraints.grammar.outline import Outline, kind_of
+
+_WHITESPACE = " \t\r\n"
+_SPACE = r"[ \t\r\n]*"
 _MINIMAX = "]<]minimax[>["
 
 
 def _deepseek(gap: str) -> tuple[str, str]:
-    opening = rf'<｜DSML｜{gap}parameter name="(?P<key>.*?)" string="(?P<type>true|false)">'
+    opening = rf'<｜DSML｜{gap}parameter name="(?P<key>[^"]*)" string="(?P<type>true|false)">'
     return opening, f"</｜DSML｜{gap}parameter>"
 
 
 # How an element opens, as a regex, and how it closes.
 NOTATIONS = {
-    "qwen_xml": (r"<parameter=(?P<key>.*?)>", "</parameter>"),
-    "minimax_xml": (r'<parameter name="(?P<key>.*?)">', "</parameter>"),
-    "minimax_m3_xml": (re.escape(_MINIMAX) + r"<(?!/)(?P<key>.*?)>", _MINIMAX + "</{key}>"),
+    "qwen_xml": (r"<parameter=(?P<key>[^>]*)>", "</parameter>"),
+    "mimo_xml": (r"<parameter=(?P<key>[^>]*)>", "</parameter>"),
+    "minimax_xml": (r'<parameter name="(?P<key>[^"]*)">', "</parameter>"),
+    "minimax_m3_xml": (regex.escape(_MINIMAX) + r"<(?P<key>[^/>][^>]*)>", _MINIMAX + "</{key}>"),
     "deepseek_xml": _deepseek(""),
     "deepseek_v4_1_xml": _deepseek(" "),
-    "glm_xml": (r"<arg_key>(?P<key>.*?)</arg_key>\s*<arg_value>", "</arg_value>"),
+    "glm_xml": (rf"<arg_key>(?P<key>[^<]*)</arg_key>{_SPACE}<arg_value>", "</arg_value>"),
     "cohere_xml": (
         r'<cofl:value(?: name="(?P<key>[^"]*)")? type="(?P<type>\w+)">',
         "</cofl:value>",
     ),
     "kimi_k3_xml": (
-        r'<\|open\|>argument key="(?P<key>.*?)" type="(?P<type>\w+)"<\|sep\|>',
+        r'<\|open\|>argument key="(?P<key>[^"]*)" type="(?P<type>\w+)"<\|sep\|>',
         "<|close|>argument<|sep|>",
     ),
 }
+# These write objects and arrays as elements too. The others write them as JSON.
+NESTING = ("minimax_m3_xml", "cohere_xml")
+ESCAPING_KEYS = ("cohere_xml", "kimi_k3_xml")
+# Qwen puts a value on lines of its own. MiMo has the same markup without the two line breaks.
+ON_OWN_LINES = "qwen_xml"
+# The chat templates of Qwen3.5 and Nemotron print these as Python does.
+PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+WITH_PYTHON_WORDS = ("qwen_xml", "mimo_xml")
 _STRING_LABELS = ("true", "raw", "string")
+
+_compiled = cache(regex.compile)
+_PADDING = regex.compile(_SPACE)
+_LINE_BREAK = regex.compile("\n")
+_BRACKET = regex.compile(_SPACE + r"[\[{]")
+_ONE_WORD = regex.compile(rf"{_SPACE}[\w.+-]*{_SPACE}[<\]]")
 
 
 @dataclass
-class _Element:
-    key: str
-    label: str | None  # The type that the element states, in notations that have one.
-    content: "str | list[_Element]"
+class XmlReader:
+    """Numbers keep their digits, and strings every character.
+
+    Most notations do not say whether 1 is a number or a string. It is the number where the schema
+    allows one.
+    """
+
+    cursor: Cursor
+    notation: str
+    emit: Emit
+    # Whether markup always follows an element. A closing text before anything else is then text.
+    markup_follows: bool
+    separators: tuple[str, str] = (", ", ": ")
+    # Whether whitespace around a string is padding, which xgrammar allows around some.
+    strips: bool = False
+    prefers_strings: bool = False
+
+    @property
+    def opening(self) -> regex.Pattern[str]:
+        return _compiled(_SPACE + NOTATIONS[self.notation][0])
+
+    def members(self, outline: Outline, is_list: bool = False) -> Parsing[None]:
+        """Emit the elements that come next, without brackets around them. Raises `CutOff`."""
+        comma, colon = self.separators
+        count = 0
+        while found := (yield from self.cursor.take(self.opening)):
+            written = found["key"] or ""
+            key = html.unescape(written) if self.notation in ESCAPING_KEYS else written
+            self.emit(comma * bool(count) + ("" if is_list else _quoted(key) + colon))
+            closing = NOTATIONS[self.notation][1].replace("{key}", written)
+            member = outline.item(count) if is_list else outline.member(key)
+            yield from self._value(member, found.groupdict().get("type"), regex.escape(closing))
+            if not (yield from self.cursor.take(regex.compile(_SPACE + regex.escape(closing)))):
+                raise CutOff
+            count += 1
+
+    def _value(self, outline: Outline, label: str | None, closing: str) -> Parsing[None]:
+        kinds = outline.kinds
+        if label is not None:
+            kinds = frozenset({"string"}) if label in _STRING_LABELS else kinds - {"string"}
+        if self.notation in NESTING and label not in _STRING_LABELS:
+            child = yield from self.cursor.peek(self.opening)
+            if not child and self.cursor.could_match(self.opening):
+                raise CutOff
+            if child or label in ("dict", "list"):
+                is_item = bool(child and not label and child["key"] == "item")
+                is_list = label == "list" or (is_item and "array" in kinds)
+                self.emit("[" if is_list else "{")
+                yield from self.members(outline, is_list)
+                if self.cursor.could_match(self.opening):
+                    raise CutOff
+                self.emit("]" if is_list else "}")
+                return
+        has_bracket = bool(kinds & {"array", "object"} and (yield from self.cursor.peek(_BRACKET)))
+        if has_bracket and "string" not in kinds:
+            yield from self.cursor.take(_PADDING)
+            yield from self.cursor.pass_container(self.emit)
+            return
+        listed = [value for branch in outline.branches for value in branch.listed or ()]
+        unsure = self.strips or listed or has_bracket or "string" not in kinds
+        if unsure or (len(kinds) > 1 and (yield from self.cursor.peek(_ONE_WORD))):
+            pieces: list[str] = []
+            yield from self._text(closing, "string" in kinds, pieces.append)
+            self.emit(self._typed("".join(pieces), kinds, outline, listed))
+        else:
+            self.emit('"')
+            yield from self._text(closing, True, lambda piece: self.emit(_quoted(piece)[1:-1]))
+            self.emit('"')
+
+    def _text(self, closing: str, is_string: bool, emit: Emit) -> Parsing[None]:
+        if self.notation == ON_OWN_LINES:
+            yield from self.cursor.take(_LINE_BREAK)
+            closing = f"\n?{closing}"
+        if is_string and self.markup_follows and self.notation not in NESTING:
+            closing += f"{_SPACE}<"
+        yield from self.cursor.pass_until(regex.compile(closing), emit)
+
+    def _typed(
+        self, content: str, kinds: frozenset[str], outline: Outline, listed: list[Any]
+    ) -> str:
+        bare = content.strip(_WHITESPACE)
+        if "string" in kinds:
+            for text in (content, bare):
+                if text in listed:
+                    return _quoted(text)
+        literal = PYTHON_WORDS.get(bare, bare) if self.notation in WITH_PYTHON_WORDS else bare
+        if not bare and self.notation in NESTING and "string" not in kinds:
+            literal = "[]" if "array" in kinds else "{}"
+        with suppress(ValueError, OverflowError, RecursionError):
+            value = exact_json.loads(literal, parse_constant=int)
+            fits = kind_of(value) in kinds - {"string"} and outline.may_be(value)
+            if (fits and not self.prefers_strings) or "string" not in kinds:
+                return literal
+        return _quoted(bare if self.strips else content)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def readings(text: str, start: int, notation: str, schema: Any) -> Iterator[tuple[int, str]]:
-    """Where the elements at `start` end, with each JSON text that they may stand for.
-
-    Most notations do not say whether 1 is a number or a string, or if padding is part of it.
-    """
-    elements, end = _elements(text, start, notation)
-    if elements and not text[start].isspace():
-        for strip in (True, False):
-            whole = _Element("", "dict", elements)
-            for instance in _Interpreter(schema, strip).values(whole, [schema]):
-                yield end, instance
-
-
-def _elements(text: str, end: int, notation: str) -> tuple[list[_Element], int]:
-    pattern, closing = NOTATIONS[notation]
-    opening = re.compile(_SPACE.pattern + pattern)
-    elements = []
-    while found := opening.match(text, end):
-        key, label = found["key"] or "", found.groupdict().get("type")
-        children: list[_Element] = []
-        inside = found.end()
-        if notation == "minimax_m3_xml" or label in ("dict", "list"):
-            children, inside = _elements(text, inside, notation)
-        close = closing.format(key=key)
-        if (stop := text.find(close, inside)) < 0:
-            break
-        key = html.unescape(key) if notation in ("cohere_xml", "kimi_k3_xml") else key
-        elements.append(_Element(key, label, children or text[inside:stop]))
-        end = stop + len(close)
-    return elements, end
-
-
-@dataclass
-class _Interpreter:
-    root: Any
-    strip: bool
-
-    def values(self, element: _Element, schemas: list[Any]) -> list[str]:
-        """JSON texts, likeliest first."""
-        branches = list(self._branches(schemas, set()))
-        types = {name for branch in branches for name in _types(branch)}
-        content = element.content
-        if element.label in ("dict", "list") or not isinstance(content, str):
-            children = [] if isinstance(content, str) else content
-            is_list = element.label == "list" or (
-                element.label is None
-                and all(child.key == "item" for child in children)
-                and ("array" in types or "object" not in types)
-            )
-            return self._container(children, branches, is_list)
-        string = json.dumps(content.strip() if self.strip else content)
-        others = []
-        with suppress(ValueError):
-            json.loads(content)
-            others = [content]
-        if element.label is not None:
-            return [string] if element.label in _STRING_LABELS else others
-        if not content.strip():
-            others = [text for text, name in (("[]", "array"), ("{}", "object")) if name in types]
-        if types == {"string"}:
-            return [string]
-        return others if others and types and "string" not in types else [*others, string]
-
-    def _container(self, children: list[_Element], branches: list[Any], is_list: bool) -> list[str]:
-        choices = []
-        for index, child in enumerate(children):
-            schemas = [_member(branch, index if is_list else child.key) for branch in branches]
-            name = "" if is_list else f"{json.dumps(child.key)}: "
-            choices.append([name + value for value in self.values(child, schemas)])
-        members = map(", ".join, islice(product(*choices), MAX_READINGS))
-        return [f"[{text}]" if is_list else f"{{{text}}}" for text in members]
-
-    def _branches(self, schemas: list[Any], seen: set[int]) -> Iterator[dict[str, Any]]:
-        for schema in schemas:
-            if isinstance(schema, dict) and id(schema) not in seen:
-                seen.add(id(schema))
-                yield schema
-                parts = [
-                    part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, [])
-                ]
-                yield from self._branches([*parts, self._target(schema.get("$ref", ""))], seen)
-
-    def _target(self, reference: str) -> Any:
-        target = self.root if reference.startswith("#") else None
-        for step in unquote(reference).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            target = target.get(key) if isinstance(target, dict) else None
-        return target
-
-
-def _member(schema: dict[str, Any], key: str | int) -> Any:
-    if isinstance(key, str):
-        return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
-    leading = schema.get("prefixItems", [])
-    return leading[key] if key < len(leading) else schema.get("items")
-
-
-def _types(schema: dict[str, Any]) -> list[str]:
-    if "type" in schema:
-        return schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
-    listed = [schema["const"]] if "const" in schema else schema.get("enum", [])
-    return ["string" if isinstance(value, str) else "other" for value in listed]
+    """Where the elements at `start` may end, with each JSON text that they may stand for."""
+    if text[start].isspace():
+        return
+    ways: list[dict[str, Any]] = [{}, {"strips": True}, {"prefers_strings": True}]
+    for way in ways:
+        for markup_follows in (False, True):
+            cursor, pieces = Cursor(text, start, ended=True), list[str]()
+            reader = XmlReader(cursor, notation, pieces.append, markup_follows, **way)
+            with suppress(CutOff):
+                next(reader.members(Outline(schema, schema)), None)
+                if pieces:
+                    yield cursor.at, f"{{{''.join(pieces)}}}"

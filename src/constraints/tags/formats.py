@@ -1,6 +1,7 @@
 """The two spellings of a structural tag, read into one tree of typed formats."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,6 +88,16 @@ class Format:
 
     def __getitem__(self, name: str) -> Any:
         return self.fields[name]
+
+    def parts(self) -> Iterator["Format"]:
+        """This format, and all inside it."""
+        waiting: list[Any] = [self]
+        while waiting:
+            if isinstance(part := waiting.pop(), Format):
+                yield part
+                waiting += part.fields.values()
+            elif isinstance(part, list | tuple):
+                waiting += part
 
     def error(self, field: str, problem: object) -> InvalidRequest:
         return InvalidRequest(f"{self.pointer}/{field}: {problem}")

@@ -1,9 +1,10 @@
 """The texts that a structural tag allows, as a grammar."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from triton_stencil import exact_json
+from triton_stencil.constraints.grammar.json_rules import prefixed
 from triton_stencil.constraints.grammar.model import Call, Grammar, Terminal, Tokens, Value
 from triton_stencil.constraints.grammar.read_gbnf import read_gbnf
 from triton_stencil.constraints.grammar.tokens import (
@@ -17,7 +18,8 @@ from triton_stencil.constraints.regex.constraint import read_regex
 from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.tags.formats import Format
-from triton_stencil.constraints.tags.xml_arguments import PADDING, BeyondGrammar, parameters
+from triton_stencil.constraints.tags.xml_arguments import BeyondGrammar, Surroundings, XmlArguments
+from triton_stencil.constraints.types import JsonStyle
 from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest
 
@@ -33,13 +35,19 @@ class TagLanguage:
     Otherwise the grammar describes the decoded text.
     """
 
-    def __init__(self, format: Format, vocabulary: Vocabulary, for_llguidance: bool) -> None:
+    def __init__(
+        self, format: Format, vocabulary: Vocabulary, for_llguidance: bool, style: JsonStyle
+    ) -> None:
+        self._style = style
         self._vocabulary = vocabulary
         self._specials = special_tokens(vocabulary) if for_llguidance else {}
+        markup = "\0".join(_markup(format))
+        self._own_specials = {text: id for text, id in self._specials.items() if text in markup}
         self._for_llguidance = for_llguidance
         self._rules: dict[str, Node] = {}
-        # Whether the grammar says all that the tag does.
+        # Whether llguidance can serve the tag, and whether it then leaves keywords unenforced.
         self.exact = True
+        self.checked_later = False
         self._rules["tag"] = self._format(format, ())
         self.grammar = Grammar({name: _lexed(body) for name, body in self._rules.items()}, "tag")
 
@@ -84,19 +92,30 @@ class TagLanguage:
         # Unlike triggered tags, a dispatch in xgrammar runs past the enclosing tag's end.
         return self._dispatch(format, bodies, (), format["loop"])
 
-    def _value(self, format: Format) -> Node:
+    def _value(self, format: Format, markup_follows: bool = False) -> Node:
         value = Value(exact_json.dumps(format["json_schema"]), format.pointer, format["style"])
-        self.exact &= not format["excludes"]
+        self.exact &= not (format["excludes"] or format["any_order"])
         if value.notation == "json" or not self._for_llguidance:
             return value
+        is_open = not self._style.disable_additional_properties
+        around = Surroundings(self._literal, self._named, self._own_lead, markup_follows, is_open)
         try:
-            listed = list(parameters(value, self._literal))
+            arguments = XmlArguments(value, around)
+            listed = list(arguments.parameters())
         except BeyondGrammar:
             self.exact = False
             return value
-        # As rules, so that an optional parameter does not join the terminal before it.
+        self.checked_later |= arguments.checked_later
+        # As rules, so that neither padding nor a parameter joins the terminal before it.
         optional = (tree.repeat(self._named(node), int(required), 1) for node, required in listed)
-        return tree.sequence([*optional, PADDING])
+        return tree.sequence([self._named(arguments.before_all), *optional, arguments.after_all])
+
+    def _own_lead(self, closing: str) -> Node:
+        """A string's text up to the last of the tag's own special tokens, such as </tool_call>."""
+        ids = sorted(token for text, token in self._own_specials.items() if text not in closing)
+        tokens = Tokens(tuple(single(token).ids[0] for token in ids))
+        lead = tree.repeat(tree.sequence([_without((closing,)), tokens]), 0, None)
+        return lead if ids else tree.EMPTY
 
     def _literal(self, text: str) -> Node:
         return tree.sequence(
@@ -108,13 +127,10 @@ class TagLanguage:
         return split_at(text, self._specials)
 
     def _embedded(self, grammar: Grammar) -> Node:
-        prefix = f"{len(self._rules)}/"
-        renamed = grammar.with_leaves(
-            lambda leaf: Call(prefix + leaf.name) if isinstance(leaf, Call) else leaf
-        )
-        self._rules.update({prefix + name: body for name, body in renamed.rules.items()})
+        renamed = prefixed(grammar, f"{len(self._rules)}/")
+        self._rules.update(renamed.rules)
         self.exact = False  # GBNF works by character, which is slow in llguidance.
-        return Call(prefix + grammar.start)
+        return Call(renamed.start)
 
     def _tag(self, tag: Format, skipped: int = 0) -> Node:
         """`skipped` characters of its opening have been read as a trigger."""
@@ -129,7 +145,13 @@ class TagLanguage:
         else:
             ends = tuple(filter(None, end))
             closing = tree.either(map(self._literal, end))
-        return tree.sequence([opening, self._format(tag["content"], ends), closing])
+        content = tag["content"]
+        *before, last = content["elements"] if content.type == "sequence" else [content]
+        if last.type != "json_schema":
+            return tree.sequence([opening, self._format(content, ends), closing])
+        markup_follows = not isinstance(end, Format) and all(text[:1] == "<" for text in end)
+        inside = [*(self._format(part, ends) for part in before), self._value(last, markup_follows)]
+        return tree.sequence([opening, *inside, closing])
 
     def _named(self, node: Node) -> Node:
         self._rules[name := str(len(self._rules))] = node
@@ -259,6 +281,13 @@ def read_grammar(format: Format, vocabulary: Vocabulary) -> Grammar:
         return read_gbnf(format["grammar"], vocabulary)
     except InvalidRequest as error:
         raise format.error("grammar", error) from None
+
+
+def _markup(format: Format) -> Iterator[str]:
+    for part in format.parts():
+        for field in ("begin", "end", "value", "triggers", "excludes"):
+            texts = part.fields.get(field)
+            yield from [texts] if isinstance(texts, str) else texts if type(texts) is list else ()
 
 
 def _starts(begin: str | int, trigger: str | int) -> bool:

@@ -3,52 +3,50 @@
 import json
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from triton_stencil import exact_json
+from triton_stencil.constraints.grammar.json_rules import final_check_notes, json_rules
 from triton_stencil.constraints.grammar.lexing import lexes_exactly
-from triton_stencil.constraints.grammar.model import Grammar, Terminal, Value
+from triton_stencil.constraints.grammar.model import Grammar, Terminal
 from triton_stencil.constraints.grammar.recognizer import grammar_checker
-from triton_stencil.constraints.grammar.values import naming
+from triton_stencil.constraints.grammar.values import MAX_DIGITS
 from triton_stencil.constraints.grammar.write_gbnf import write_gbnf
 from triton_stencil.constraints.grammar.write_lark import write_lark
 from triton_stencil.constraints.messages import without_noise
 from triton_stencil.constraints.regex.lookaround import without_looks
-from triton_stencil.constraints.schema import plan_schema
 from triton_stencil.constraints.tags.formats import Format, read_tag
 from triton_stencil.constraints.tags.language import TagLanguage, read_grammar, read_pattern
-from triton_stencil.constraints.tags.xml_arguments import MAX_WHITESPACE
+from triton_stencil.constraints.tags.loosened import Loosened
+from triton_stencil.constraints.tags.xml_arguments import MAX_PADDING
 from triton_stencil.constraints.types import JsonStyle, Plan
 from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest
 
-MAX_DIGITS = 18
 # In the grammar that xgrammar prints. Literals and classes are matched only to be passed over.
 _ENDLESS_DIGITS = re.compile(
     r'(\[0-9\])\*|(\w+_digits\w*)\{1, -1\}|"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]'
 )
+# How it prints a character of a JSON string that has a bound on its length.
+_NO_ESCAPES = r"::= (([^\"\\\r\n]))"
+_WITH_ESCAPES = r'::= (([^\"\\\0-\x1f]) | ("\\" basic_escape))'
 
 
 def plan_tag(source: str, style: JsonStyle, vocabulary: Vocabulary) -> Plan:
     format = read_tag(source)
-    language = TagLanguage(format, vocabulary, for_llguidance=True)
+    language = TagLanguage(format, vocabulary, for_llguidance=True, style=style)
     if language.exact and lexes_exactly(language.grammar):
-        return write_lark(language.grammar, style)
-    as_text = TagLanguage(format, vocabulary, for_llguidance=False).grammar
-    values = {node.place: node for node in as_text.nodes() if isinstance(node, Value)}
-    for value in values.values():
-        with naming(value):
-            plan_schema(value.schema, style)  # It refuses what nothing satisfies.
+        plan = write_lark(language.grammar, _within_whitespace_limits(format, style))
+        return replace(plan, withhold=plan.withhold or language.checked_later)
+    as_text = TagLanguage(format, vocabulary, for_llguidance=False, style=style).grammar
+    notes = final_check_notes(as_text, style)
     tag = {"type": "structural_tag", "format": _for_xgrammar(format, style, vocabulary)}
-    notes = tuple(
-        f"{place}: xgrammar enforces a part of this schema, and the final check all of it"
-        for place in values
-    )
-    return Plan("structural_tag", json.dumps(tag), withhold=bool(values), notes=notes)
+    return Plan("structural_tag", json.dumps(tag), withhold=bool(notes), notes=notes)
 
 
 def tag_checker(source: str, vocabulary: Vocabulary) -> Callable[[str], None]:
-    language = TagLanguage(read_tag(source), vocabulary, for_llguidance=False)
+    language = TagLanguage(read_tag(source), vocabulary, for_llguidance=False, style=JsonStyle())
     return grammar_checker(language.grammar, vocabulary)
 
 
@@ -70,28 +68,42 @@ def _for_xgrammar(part: Any, style: JsonStyle, vocabulary: Vocabulary) -> Any:
 
 
 def _schema_grammar(format: Format, style: JsonStyle) -> str:
+    schema, most_space = format["json_schema"], format["max_whitespace_cnt"]
+    if format["style"] == "json" and not format["excludes"]:
+        rules = json_rules(exact_json.dumps(schema), style, format["any_order"], most_space)
+        return write_gbnf(rules)
+
     import xgrammar  # It imports torch, which takes seconds.
 
+    loose = Loosened(schema)
+    fields = {
+        **format.fields,
+        "json_schema": loose.schema,
+        "style": format["style"].replace("mimo", "qwen"),
+        "max_whitespace_cnt": most_space or MAX_PADDING,
+        # Keys can then repeat or go missing, which the final check catches.
+        "any_order": format["any_order"] or loose.has_movable_keys,
+    }
+    tag = {"type": "structural_tag", "format": {"type": "json_schema", **fields}}
     try:
-        if format["style"] == "json" and not format["excludes"]:
-            space = "" if style.disable_any_whitespace else " "
-            grammar = xgrammar.Grammar.from_json_schema(
-                exact_json.dumps(format["json_schema"]),
-                any_whitespace=False,
-                separators=(f",{space}", f":{space}"),
-            )
-        else:
-            limit = format["max_whitespace_cnt"] or MAX_WHITESPACE
-            # With any_order, xgrammar lets keys repeat and required ones go missing.
-            fields = {**format.fields, "max_whitespace_cnt": limit, "any_order": False}
-            tag = {"type": "structural_tag", "format": {"type": "json_schema", **fields}}
-            grammar = xgrammar.Grammar.from_structural_tag(exact_json.dumps(tag))
+        grammar = xgrammar.Grammar.from_structural_tag(exact_json.dumps(tag))
     except Exception as error:  # xgrammar raises a different class at each stage.
         problem = f"xgrammar, which this tag needs, cannot read the schema at {format.pointer}"
         raise InvalidRequest(f"{problem}: {without_noise(str(error))}; simplify it") from None
-    return _ENDLESS_DIGITS.sub(_bounded, str(grammar))
+    return _ENDLESS_DIGITS.sub(_bounded, str(grammar).replace(_NO_ESCAPES, _WITH_ESCAPES))
 
 
 def _bounded(found: re.Match[str]) -> str:
-    digit = found[1] or found[2]
-    return f"{digit}{{{int(bool(found[2]))}, {MAX_DIGITS}}}" if digit else found[0]
+    """One digit more than the final check allows, so that a longer number fails."""
+    if found[1]:  # These follow a first digit.
+        return f"{found[1]}{{0, {MAX_DIGITS}}}"
+    return f"{found[2]}{{1, {MAX_DIGITS + 1}}}" if found[2] else found[0]
+
+
+def _within_whitespace_limits(format: Format, style: JsonStyle) -> JsonStyle:
+    """All the values of a Lark plan share one style, so the lowest `max_whitespace_cnt` holds."""
+    values = [part for part in format.parts() if part.type == "json_schema"]
+    limits = {value["max_whitespace_cnt"] for value in values} - {None}
+    if not limits or style.disable_any_whitespace or style.whitespace_pattern is not None:
+        return style
+    return replace(style, whitespace_pattern=rf"[ \t\r\n]{{0,{min(MAX_PADDING, *limits)}}}")

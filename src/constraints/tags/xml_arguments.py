@@ -1,139 +1,307 @@
-"""A grammar for tool arguments in a model family's XML, for the schemas that tools mostly have."""
+"""A grammar for tool arguments in a model family's XML."""
 
+import html
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from triton_stencil import exact_json
-from triton_stencil.constraints.grammar.model import Value
+from triton_stencil.constraints.grammar.lexing import Simplified
+from triton_stencil.constraints.grammar.model import Tokens, Value
+from triton_stencil.constraints.grammar.outline import Branch, Outline
+from triton_stencil.constraints.grammar.strings import string_rules
 from triton_stencil.constraints.grammar.values import naming
-from triton_stencil.constraints.grammar.xml_values import NOTATIONS
+from triton_stencil.constraints.grammar.xml_values import (
+    ESCAPING_KEYS,
+    NOTATIONS,
+    ON_OWN_LINES,
+    PYTHON_WORDS,
+    WITH_PYTHON_WORDS,
+)
 from triton_stencil.constraints.regex import charsets, tree
-from triton_stencil.constraints.regex.constraint import matches_nothing
-from triton_stencil.constraints.regex.lookaround import without_looks
+from triton_stencil.constraints.regex.flatten import flatten
 from triton_stencil.constraints.regex.syntax import parse
-from triton_stencil.constraints.regex.tree import Node, UnsupportedPattern
+from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.schema import schema_checker
+from triton_stencil.errors import InvalidRequest, Violation
 
-# The longest run of whitespace where a notation has no fixed layout.
-MAX_WHITESPACE = 4
-PADDING = tree.repeat(tree.chars(charsets.of(" \t\r\n")), 0, MAX_WHITESPACE)
+# The longest run of whitespace between two pieces of markup, or around a value that is no string.
+MAX_PADDING = 40
+_SPACE = tree.chars(charsets.of(" \t\r\n"))
+PADDING = tree.repeat(_SPACE, 0, MAX_PADDING)
+# llguidance's work grows with a bound on a string's length, so a larger one is checked afterwards.
+MAX_COUNTED = 4096
 
 # A tab stands for padding.
 _OPENINGS = {
     "qwen_xml": "<parameter={key}>",
+    "mimo_xml": "<parameter={key}>",
     "minimax_xml": '<parameter name="{key}">',
     "deepseek_xml": '<｜DSML｜parameter name="{key}" string="{is_string}">',
     "deepseek_v4_1_xml": '<｜DSML｜ parameter name="{key}" string="{is_string}">',
     "glm_xml": "<arg_key>{key}</arg_key>\t<arg_value>",
     "kimi_k3_xml": '<|open|>argument key="{key}" type="{type}"<|sep|>',
 }
-_ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "$comment"}
-_SHARED = {"$schema", "$defs", "definitions"}
-_OBJECT = {"type", "properties", "required", "additionalProperties"} | _SHARED | _ANNOTATIONS
-_STRING = {"type", "minLength", "maxLength", "pattern"}
+_WORDS = {"true": "boolean", "false": "boolean", "null": "null"}
+# The kinds that the JSON grammar writes, with the characters that they can begin with.
+_JSON_KINDS = {"object": "{", "array": "[", "integer": "-0123456789", "number": "-0123456789"}
+_SHARED = ("$schema", "$defs", "definitions")
 _OUTSIDE_DEFINITIONS = re.compile(r'"\$ref": "(?!#/(?:\$defs|definitions)/)')
-_TRIMMED = parse(r"(?s)|[^\s\x1c-\x1f\x85](?:.*[^\s\x1c-\x1f\x85])?", "javascript")
-_DEFINITION = re.compile(r"#/(\$defs|definitions)/([\w.-]+)")
+_POINTER = re.compile(r'"\$ref": "#(?=["/])')
+_NOT_LOCAL = re.compile(r'"\$ref": "(?!#)|"\$(?:dynamic|recursive)Ref"')
+_NEWLINE = tree.literal("\n")
+_NO_BREAK_AT_EDGE = tree.Not(parse(r"\n[\s\S]*|[\s\S]*\n", "javascript"))
+_flattened = cache(flatten)
 
 
 class BeyondGrammar(Exception):
     """This notation or this schema is left to xgrammar and the final check."""
 
 
-def parameters(value: Value, literal: Callable[[str], Node]) -> Iterator[tuple[Node, bool]]:
-    """Each parameter, and whether it is required. `literal` turns markup into a node."""
-    with naming(value):
-        schema_checker(value.schema)  # Past here, keywords have the types that they should.
-    schema = exact_json.loads(value.schema)
-    if (
-        value.notation not in _OPENINGS
-        or not isinstance(schema, dict)
-        or not {"properties"} <= schema.keys() <= _OBJECT
-        or schema.get("type", "object") != "object"
-        or schema.get("additionalProperties", False) is not False
-        or not set(schema.get("required", [])) <= schema["properties"].keys()
-        or not all(re.fullmatch(r"[\w.-]+", key) for key in schema["properties"])
-        or _OUTSIDE_DEFINITIONS.search(value.schema)
-    ):
-        raise BeyondGrammar
-    closing = NOTATIONS[value.notation][1]
-    shared = {key: schema[key] for key in schema if key in _SHARED}
-    for key, member in schema["properties"].items():
+@dataclass(frozen=True)
+class Surroundings:
+    """What the arguments need from the tag that holds them."""
+
+    # Turns markup into a node, with special tokens as tokens.
+    literal: Callable[[str], Node]
+    # Makes a node a rule, so that its text does not join the terminal before it.
+    rule: Callable[[Node], Node]
+    # Given a closing text: free text up to the last special token that a string may hold.
+    special_lead: Callable[[str], Node]
+    # Whether the text after the arguments begins with `<`.
+    markup_follows: bool
+    allows_undeclared_keys: bool
+
+
+class XmlArguments:
+    """Raises `BeyondGrammar`, or `InvalidRequest` for what no grammar could write."""
+
+    def __init__(self, value: Value, around: Surroundings) -> None:
+        with naming(value):
+            schema_checker(value.schema)  # Past here, keywords have the types that they should.
+        self._value, self._around = value, around
+        self._root = exact_json.loads(value.schema)
+        self._outline = Outline(self._root, self._root)
+        self._objects = self._outline.of_kind("object")
+        if value.notation not in _OPENINGS or not self._objects or _NOT_LOCAL.search(value.schema):
+            raise BeyondGrammar
+        self._closing = NOTATIONS[value.notation][1]
+        # A string can hold its closing text only if the lexer sees what follows that. So padding
+        # goes after each parameter where it can, and otherwise before.
+        self.before_all: Node = PADDING if around.markup_follows else tree.EMPTY
+        self.after_all: Node = tree.EMPTY if around.markup_follows else PADDING
+        # Whether some keyword is left to the final check. Known once `parameters` has run.
+        self.checked_later = len(self._objects) > 1 or any(
+            branch.listed is not None
+            or branch.keywords("object") - {"properties", "required", "additionalProperties"}
+            for branch in self._objects
+        )
+
+    def parameters(self) -> Iterator[tuple[Node, bool]]:
+        """Each parameter, and whether it is required."""
+        keys = {key: self._written(key) for branch in self._objects for key in branch.keys}
+        for key, written in keys.items():
+            node = self._parameter(key, tree.literal(written))
+            required = all(key in branch.required for branch in self._objects)
+            if node is not tree.NOTHING:
+                yield node, required
+            elif required:
+                raise BeyondGrammar
+        is_open = any(branch.is_open(at_root=True) for branch in self._objects)
+        if is_open and self._around.allows_undeclared_keys:
+            letter = tree.chars(charsets.complement(charsets.union([(0, 31), *charsets.of('<>"')])))
+            declared = tree.either(map(tree.literal, keys.values()))
+            others = [tree.repeat(letter, 1, None), *([tree.Not(declared)] if keys else [])]
+            if (node := self._parameter(None, tree.both(others))) is not tree.NOTHING:
+                self.checked_later = True  # Only that can see a key come twice.
+                yield tree.repeat(self._around.rule(node), 1, None), False
+
+    def _written(self, key: str) -> str:
+        if self._value.notation in ESCAPING_KEYS:
+            return html.escape(key, quote=False).replace('"', "&quot;")
+        end = _OPENINGS[self._value.notation].partition("{key}")[2][0]
+        if end in key:
+            raise self._unwritable(key, f"its key holds {end!r}; rename it")
+        return key
+
+    def _parameter(self, key: str | None, written_key: Node) -> Node:
+        member = self._outline.member(key)
+        opening = _OPENINGS[self._value.notation]
+        # Kinds that share an opening have to be told apart by their text.
+        groups: dict[str, set[str]] = {}
+        for kind in sorted(member.kinds):
+            fields = {"is_string": json.dumps(kind == "string"), "key": "{key}"}
+            markup = opening.format(type=kind.replace("integer", "number"), **fields)
+            groups.setdefault(markup, set()).add(kind)
         options = []
-        for branch in _branches(member, schema, depth=0):
-            kind = _type_of(branch)
-            if kind == "string":
-                content = _string(branch, closing, value.notation)
-            elif branch == {"type": "null"}:
-                content = tree.sequence([PADDING, tree.literal("null"), PADDING])
-            else:
-                own = Value(exact_json.dumps(branch | shared), f"{value.place}/properties/{key}")
-                content = tree.sequence([PADDING, own, PADDING])
-            is_string = json.dumps(kind == "string")
-            markup = _OPENINGS[value.notation].format(key=key, type=kind, is_string=is_string)
-            opening = [part for text in markup.split("\t") for part in (PADDING, literal(text))]
-            options.append(tree.sequence([*opening, content, literal(closing)]))
-        yield tree.either(options), key in schema.get("required", [])
+        for markup, kinds in groups.items():
+            contents = tree.either(self._contents(key, member, kinds))
+            if contents is not tree.NOTHING:
+                start = self._opening(markup, written_key)
+                options.append(tree.sequence([start, self._around.rule(contents)]))
+        return tree.either(options)
+
+    def _opening(self, markup: str, key: Node) -> Node:
+        marks = {"{key}": key, "\t": PADDING}
+        pieces = re.split(r"(\{key\}|\t)", markup)
+        nodes = [marks.get(piece) or self._around.literal(piece) for piece in pieces]
+        return tree.sequence([self.after_all, *nodes])
+
+    def _contents(self, key: str | None, member: Outline, kinds: set[str]) -> Iterator[Node]:
+        """The values of these kinds, each up to the end of its parameter."""
+        end = tree.sequence([self._around.literal(self._closing), self.before_all])
+        accepts = cache(lambda: _acceptor(self._alone(member.schema)))
+        strings = member.of_kind("string") if "string" in kinds else []
+        listed = [text for branch in strings for text in _listed_strings(branch, accepts)]
+        cores = [self._string(branch) for branch in strings if branch.listed is None]
+        openers = tuple("".join(_JSON_KINDS.get(kind, "") for kind in kinds))
+        clashes = openers and (cores or any(text.lstrip().startswith(openers) for text in listed))
+        if cores or clashes:  # A string that reads as another kind is taken for that kind.
+            others = kinds - {"string"}
+            self.checked_later |= any(b.keywords(k) for k in others for b in member.of_kind(k))
+        if tree.ANY_TEXT in cores or clashes:
+            # The lexer cannot follow a string and a JSON value at once. Free text holds both.
+            self.checked_later |= tree.ANY_TEXT not in cores
+            lead = self._around.special_lead(self._closing)
+            yield tree.sequence([lead, self._closed(tree.ANY_TEXT, end)])
+            return
+        if (core := tree.either(cores)) is not tree.NOTHING:
+            yield self._closed(self._on_lines(core), end)
+        if listed:
+            texts = [self._listed_string(key, text) for text in dict.fromkeys(listed)]
+            yield tree.sequence([tree.either(texts), end])
+        if words := list(self._words(member, kinds, accepts)):
+            yield tree.sequence([PADDING, tree.either(map(tree.literal, words)), PADDING, end])
+        if json_kinds := sorted(kinds & _JSON_KINDS.keys()):
+            place = f"properties/{key}" if key is not None else "additionalProperties"
+            schema = self._alone(_narrowed(member, json_kinds))
+            own = Value(schema, f"{self._value.place}/{place}")
+            yield tree.sequence([PADDING, own, PADDING, end])
+
+    def _words(
+        self, member: Outline, kinds: set[str], accepts: Callable[[], Callable[[Any], bool]]
+    ) -> Iterator[str]:
+        python = PYTHON_WORDS if self._value.notation in WITH_PYTHON_WORDS else {}
+        for word, kind in _WORDS.items():
+            branches = member.of_kind(kind) if kind in kinds else []
+            is_sure = any(b.listed is None and not b.keywords(kind) for b in branches)
+            if is_sure or (branches and accepts()(json.loads(word))):
+                yield from [word, *(other for other, same in python.items() if same == word)]
+
+    def _string(self, branch: Branch) -> Node:
+        """A string stands as it is, without quotes or escapes."""
+        rules = string_rules(branch)
+        if rules.is_empty:
+            return tree.NOTHING
+        # llguidance can run out of steps on a pattern under a length.
+        self.checked_later |= not rules.exact or len(rules.patterns) + rules.has_length > 1
+        if rules.patterns:
+            return rules.patterns[0]
+        least = min(rules.least, MAX_COUNTED)
+        most = rules.most if (rules.most or 0) <= MAX_COUNTED else None
+        self.checked_later |= (least, most) != (rules.least, rules.most)
+        is_free = (least, most) == (0, None)
+        return tree.ANY_TEXT if is_free else tree.repeat(tree.ANY_CHARACTER, least, most)
+
+    def _on_lines(self, core: Node) -> Node:
+        """Where a line break at either edge is markup, a string's own needs that one beside it."""
+        if self._value.notation != ON_OWN_LINES:
+            return core
+        bare = tree.both([core, _flattened(_NO_BREAK_AT_EDGE)]) if _may_hold(core, "\n") else core
+        maybe = tree.repeat(_NEWLINE, 0, 1)
+        loose = tree.sequence([maybe, bare, maybe])
+        return (
+            loose
+            if bare is core
+            else tree.either([tree.sequence([_NEWLINE, core, _NEWLINE]), loose])
+        )
+
+    def _closed(self, content: Node, end: Node) -> Node:
+        """`content`, up to the first text that a reader takes for its end."""
+        looks_on = self._around.markup_follows and not tree.holds(end, Tokens)
+        inside, outside = (end, tree.EMPTY) if looks_on else (tree.EMPTY, end)
+        unbroken = _unbroken(self._closing, looks_on)
+        free = tree.both([tree.sequence([tree.ANY_TEXT, inside]), unbroken])
+        if content is tree.ANY_TEXT:
+            return tree.sequence([free, outside])
+        exact = tree.sequence([content, inside])
+        if _may_hold(content, "<"):
+            # Beside a count, llguidance runs out of steps on a complement but not on its automaton.
+            exact = tree.both([exact, _flattened(unbroken)])
+        return tree.sequence([Simplified.of(exact, free), outside])
+
+    def _listed_string(self, key: str | None, text: str) -> Node:
+        after = r"[ \t\r\n]*<" if self._around.markup_follows else ""
+        if re.search(re.escape(self._closing) + after, f"{text}<"):
+            raise self._unwritable(key, f"a value of it holds {self._closing}; remove that value")
+        if self._value.notation != ON_OWN_LINES:
+            return tree.literal(text)
+        line_break = tree.repeat(_NEWLINE, int(text != text.strip("\n")), 1)
+        return tree.sequence([line_break, tree.literal(text), line_break])
+
+    def _alone(self, schema: Any) -> str:
+        """A part of the root schema as a document, with all that its references lead to."""
+        root = self._root if isinstance(self._root, dict) else {}
+        schema = schema if isinstance(schema, dict) else {"allOf": [schema]}
+        shared = _SHARED if '"$ref"' in exact_json.dumps(schema) else ("$schema",)
+        text = exact_json.dumps(schema | {key: root[key] for key in shared if key in root})
+        if not _OUTSIDE_DEFINITIONS.search(text):
+            return text
+        whole = {key: root[key] for key in root if key not in ("$schema", "$id", "id")}
+        draft = {key: root[key] for key in root if key == "$schema"}
+        text = exact_json.dumps({"allOf": [schema], "definitions": {"root": whole}} | draft)
+        return _POINTER.sub('"$ref": "#/definitions/root', text)
+
+    def _unwritable(self, key: str | None, problem: str) -> InvalidRequest:
+        place = f"{self._value.place}/properties/{key}"
+        return InvalidRequest(f"{place}: {self._value.notation} cannot write this, since {problem}")
 
 
-def _branches(member: Any, root: dict[str, Any], depth: int) -> list[dict[str, Any]]:
-    if not isinstance(member, dict) or depth > 8:
-        raise BeyondGrammar
-    member = {key: member[key] for key in member if key not in _ANNOTATIONS}
-    if member.keys() == {"$ref"} and (found := _DEFINITION.fullmatch(member["$ref"])):
-        parts = [root.get(found[1], {}).get(found[2])]
-    elif member.keys() == {"anyOf"}:
-        parts = member["anyOf"]
-    elif member.keys() == {"type"} and isinstance(member["type"], list):
-        parts = [{"type": name} for name in member["type"]]
-    else:
-        return [member]
-    return [branch for part in parts for branch in _branches(part, root, depth + 1)]
+@cache
+def _unbroken(closing: str, before_markup: bool) -> Node:
+    """Text without `closing`, or with it only where no markup follows."""
+    after = [tree.repeat(_SPACE, 0, None), tree.literal("<")] if before_markup else []
+    return tree.Not(tree.containing(tree.sequence([tree.literal(closing), *after])))
 
 
-def _type_of(branch: dict[str, Any]) -> str:
-    listed = _listed(branch)
-    if "type" not in branch and listed and all(isinstance(item, str) for item in listed):
-        return "string"
-    if not isinstance(branch.get("type"), str):
-        raise BeyondGrammar
-    return str(branch["type"])
+def _narrowed(member: Outline, kinds: list[str]) -> Any:
+    """The member's schema, for these kinds alone."""
+    schema = member.schema if isinstance(member.schema, dict) else {}
+    if not member.kinds <= set(kinds):
+        schema = {"type": kinds, "allOf": [schema]}
+    objects = member.of_kind("object")
+    if objects and all(b.keywords("object") == {"properties"} and not b.keys for b in objects):
+        # At the root of a document, `properties: {}` would mean no keys.
+        schema = schema | {"additionalProperties": True}
+    return schema
 
 
-def _listed(branch: dict[str, Any]) -> list[Any]:
-    return [branch["const"]] if "const" in branch else list(branch.get("enum", []))
+def _listed_strings(branch: Branch, accepts: Callable[[], Callable[[Any], bool]]) -> list[str]:
+    texts = [value for value in branch.listed or () if isinstance(value, str)]
+    is_sure = len(branch.all("enum") + branch.all("const")) == 1 and not branch.keywords("string")
+    return texts if is_sure or not texts else list(filter(accepts(), texts))
 
 
-def _string(branch: dict[str, Any], closing: str, notation: str) -> Node:
-    """A string stands as it is, without quotes or escapes."""
-    conditions: list[Node] = [tree.Not(tree.containing(tree.literal(closing)))]
-    if branch == {"type": "string"}:
-        return conditions[0]
-    if branch.keys() - {"type"} in ({"enum"}, {"const"}):
-        texts = [item for item in _listed(branch) if isinstance(item, str)]
-        if any(closing in text or text != text.strip() for text in texts):
-            raise BeyondGrammar
-        core = tree.either(map(tree.literal, texts))
-    elif branch.keys() <= _STRING:
-        least, most = int(branch.get("minLength", 0)), branch.get("maxLength")
-        if most is not None and not least <= most < 2**31 - 1:
-            raise BeyondGrammar
-        conditions.append(tree.repeat(tree.ANY_CHARACTER, least, most and int(most)))
-        if least or "pattern" in branch:  # It must hold whether or not a parser strips the value.
-            conditions.append(_TRIMMED)
-        try:
-            if "pattern" in branch:
-                conditions.append(
-                    without_looks(tree.containing(parse(branch["pattern"], "javascript")))
-                )
-            core = without_looks(tree.both(conditions))
-        except UnsupportedPattern:
-            raise BeyondGrammar from None
-    else:
-        raise BeyondGrammar
-    if matches_nothing(core):
-        raise BeyondGrammar
-    newline = tree.repeat(tree.literal("\n"), 0, int(notation == "qwen_xml"))
-    return tree.sequence([newline, core, newline])
+def _acceptor(schema: str) -> Callable[[Any], bool]:
+    check = schema_checker(schema)
+
+    def accepts(value: Any) -> bool:
+        with suppress(Violation):
+            check(json.dumps(value))
+            return True
+        return False
+
+    return accepts
+
+
+def _may_hold(node: Node, character: str) -> bool:
+    match node:
+        case tree.Chars():
+            return charsets.contains(node.ranges, ord(character))
+        case tree.Both():
+            return all(_may_hold(item, character) for item in node.items)
+    return isinstance(node, tree.Not) or any(_may_hold(c, character) for c in node.children)

@@ -6,7 +6,7 @@ import pytest
 import xgrammar
 from xgrammar.testing import _is_grammar_accept_string
 
-from triton_stencil.constraints.grammar.xml_values import NOTATIONS
+from triton_stencil.constraints.grammar.xml_values import NESTING, NOTATIONS
 from triton_stencil.errors import Violation
 
 ROOM = {
@@ -68,14 +68,17 @@ def test_a_special_token_is_a_trigger(served):
     assert not tool.allows("<tool_call>no")
 
 
-def test_a_schema_left_to_xgrammar_is_tidy_withheld_and_checked(served):
+def test_a_schema_left_to_xgrammar_is_bounded_withheld_and_checked(served):
     numbers = {"type": "array", "items": {"type": "number"}, "uniqueItems": True}
     format = sequence({"type": "grammar", "grammar": 'root ::= "a"+'}, schema(numbers))
     mixed = served("structural_tag", source(format))
     assert mixed.plan.format == "structural_tag" and mixed.plan.withhold
     assert mixed.allows("aa[1, 2.5]")
     assert not mixed.passes("a[1, 1]")
-    assert not any(map(mixed.writes, [f"a[{'1' * 40}]", f"a[0.{'1' * 40}]"]))
+    assert mixed.allows(f"a[{'1' * 100}.{'1' * 100}]")
+    for too_long in (f"a[{'1' * 101}]", f"a[0.{'1' * 101}]"):
+        assert mixed.writes(too_long) and not mixed.passes(too_long)
+    assert not any(map(mixed.writes, [f"a[{'1' * 102}]", f"a[{' ' * 41}]"]))
 
 
 def test_token_formats(served):
@@ -145,13 +148,14 @@ def test_arguments_in_xml_are_validated(served, style):
     arguments = {"type": "object", "properties": properties, "required": list(properties)}
     arguments |= {"$defs": {"room": ROOM}, "minProperties": 1}
     call = served("structural_tag", source(tag("(", schema(arguments, style=style), ")")))
-    assert call.plan.format == "structural_tag" and call.plan.withhold
-    outputs = call.outputs(4)
+    assert call.plan.withhold
+    assert call.plan.format == ("structural_tag" if style in NESTING else "lark")
+    outputs = call.outputs(8)
     assert outputs and all(map(call.passes, outputs))
     assert not any(call.passes(text.replace("7", "6").replace("8", "6")) for text in outputs)
 
 
-@pytest.mark.parametrize("style", sorted(NOTATIONS.keys() - {"cohere_xml", "minimax_m3_xml"}))
+@pytest.mark.parametrize("style", sorted(NOTATIONS.keys() - {*NESTING, "mimo_xml"}))
 def test_common_arguments_in_xml_are_exact_and_keep_xgrammars_layout(served, style):
     properties = {
         "unit": {"$ref": "#/$defs/unit", "description": "Optional, and first."},

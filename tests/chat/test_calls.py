@@ -1,0 +1,277 @@
+"""Calls in each family's format: the grammar allows them, and the reader gives them back."""
+
+import json
+import random
+from decimal import Decimal
+from functools import cache
+from types import SimpleNamespace
+
+import pytest
+import xgrammar
+
+from triton_stencil import compat, exact_json
+from triton_stencil.chat import tools
+from triton_stencil.chat.calls import CallReader
+from triton_stencil.chat.family import Family
+from triton_stencil.constraints.compile import checker
+from triton_stencil.constraints.grammar.xml_values import NOTATIONS
+from triton_stencil.constraints.samples import Walker, spell
+from triton_stencil.constraints.types import Constraint, JsonStyle
+from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
+from triton_stencil.engine.delta import Delta
+from triton_stencil.errors import Violation
+from triton_stencil.request.chat import ChatFields
+from triton_stencil.request.spellings import Stated
+
+SPECIALS = [
+    "<|eos|>",
+    "<think>",
+    "</think>",
+    "<tool_call>",
+    "</tool_call>",
+    "<|open|>",
+    "<|close|>",
+]
+SPECIALS += ["<|sep|>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"]
+SPECIALS += ["<|plamo:tag|>", "<|python_tag|>"]
+TOKENS = [*(bytes([byte]) for byte in range(256)), *(text.encode() for text in SPECIALS)]
+VOCABULARY = Vocabulary.from_table(TokenTable(TOKENS, range(256, len(TOKENS)), 256))
+TOKENIZER = SimpleNamespace(get_added_vocab=lambda: SPECIALS)
+
+PARSERS = [
+    *["hermes", "longcat", "llama3_json", "kimi_k2", "deepseek_v3", "deepseek_v31", "plamo3"],
+    *["qwen3_coder", "mimo", "glm47", "hy_v4", "minimax_m2", "kimi_k3"],
+    *["deepseek_v32", "deepseek_v4", "deepseek_v41"],
+]
+SAVE = {
+    "type": "object",
+    "properties": {
+        "text": {"type": "string"},
+        "amount": {"type": "number"},
+        "tags": {"type": "array", "items": {"type": "string"}, "maxItems": 2},
+        "note": {"type": ["string", "null"]},
+        "urgent": {"type": "boolean"},
+    },
+    "required": ["text"],
+}
+SCHEMAS = {"save": SAVE, "save_all": None}
+LONG = Decimal("12345678901234567890.123456789")
+
+
+def plan(parser, choice="auto", answer=None, schemas=SCHEMAS, **fields):
+    functions = [
+        {"name": name, **({"parameters": exact_json.dumps(schema)} if schema else {})}
+        for name, schema in schemas.items()
+    ]
+    listed = [{"type": "function", "function": function} for function in functions]
+    chat = ChatFields.model_validate({"tools": listed, "tool_choice": choice, **fields})
+    stated = answer and Stated(Constraint(*answer), "response_format")
+    return tools.plan_calls(chat, stated, Family(TOKENIZER, VOCABULARY, parser, None), JsonStyle())
+
+
+@cache
+def walker(constraint):
+    walker = Walker(constraint, VOCABULARY)
+    # A string ends only where more markup follows its closing text.
+    walker._markers += [spell(f"{closing}<", VOCABULARY) for _, closing in NOTATIONS.values()]
+    return walker
+
+
+def allows(calling, text):
+    parser = walker(calling.stated.constraint)._new_parser()
+    return all(map(parser.consume, spell(text, VOCABULARY))) and parser.is_whole()
+
+
+def read(calling, pieces):
+    """The content, each call's name and arguments, and whether the final check passes."""
+    reader, whole = CallReader(calling, TOKENIZER), Delta()
+    for number, piece in enumerate(pieces, 1):
+        text, new = reader.read(piece, [], number == len(pieces))
+        assert len({entry["index"] for entry in new}) == len(new)
+        whole.extend(Delta(text=text, tool_calls=new))
+    content = whole.text
+    calls = [(c["function"]["name"], c["function"]["arguments"]) for c in whole.tool_calls]
+    try:
+        for stated, text in reader.to_check(content):
+            checker(stated.constraint, VOCABULARY)(text)
+    except Violation:
+        return content, calls, False
+    return content, calls, True
+
+
+def values(calling, text):
+    content, calls, passes = read(calling, [text])
+    assert passes and read(calling, [*text, ""]) == (content, calls, passes)
+    return content, [(name, exact_json.loads(arguments)) for name, arguments in calls]
+
+
+def chunks(text, chance):
+    cuts = sorted(chance.choices(range(len(text) + 1), k=chance.randrange(1, 30)))
+    return [text[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+
+
+def assert_any_chunking_agrees(calling, chance):
+    texts = [text for _ in range(8) if (text := walker(calling.stated.constraint).walk())]
+    results = [read(calling, [text]) for text in texts]
+    assert any(passes and (calls or not calling.required) for _, calls, passes in results)
+    for text, (content, calls, passes) in zip(texts, results, strict=True):
+        assert passes or walker(calling.stated.constraint)._plan.withhold, text
+        assert read(calling, [*text, ""]) == (content, calls, passes), text
+        for end in chance.choices(range(len(text)), k=12):
+            cut_content, cut_calls, _ = cut = read(calling, [text[:end]])
+            assert read(calling, chunks(text[:end], chance)) == cut, text[:end]
+            assert cut_calls[:-1] == calls[: len(cut_calls)][:-1]
+            if cut_calls:
+                name, arguments = calls[len(cut_calls) - 1]
+                assert cut_calls[-1][0] == name and arguments.startswith(cut_calls[-1][1])
+            assert not any(mark in cut_content for mark in calling.marks), text[:end]
+
+
+@pytest.mark.parametrize("choice", ["required", "auto"])
+@pytest.mark.parametrize("parser", PARSERS)
+def test_any_chunking_of_a_whole_or_cut_answer_reads_the_same(parser, choice):
+    calling = plan(parser, choice)
+    assert calling.streams and walker(calling.stated.constraint)._plan.format == "lark"
+    assert_any_chunking_agrees(calling, random.Random(parser))
+
+
+@pytest.mark.parametrize("family", ["minimax_m3", "cohere", "exaone"])
+def test_families_that_only_xgrammar_has_a_tag_for(family, monkeypatch):
+    def tag(_, tool, required):
+        choice = "required" if required else "auto"
+        built = xgrammar.get_model_structural_tag(family, [tool], choice, reasoning=False)
+        return built.model_dump()["format"]
+
+    monkeypatch.setattr(compat.chat, "tool_call_format", tag)
+    room = {"type": "object", "properties": {"beds": {"enum": [1, 2]}}, "required": ["beds"]}
+    properties = {"rooms": {"type": "array", "items": room, "minItems": 1, "maxItems": 2}}
+    schema = {"type": "object", "properties": properties, "required": ["rooms"]}
+    calling = plan(f"only {family}", "required", schemas={"book": schema})
+    assert_any_chunking_agrees(calling, random.Random(family))
+
+
+def qwen(name, **arguments):
+    inside = "".join(f"<parameter={k}>\n{v}\n</parameter>\n" for k, v in arguments.items())
+    return f"<tool_call>\n<function={name}>\n{inside}</function>\n</tool_call>"
+
+
+def hermes(name, arguments):
+    return f'<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>'
+
+
+TEXT = ' 12 "é"\\ </parameter> and </function>\n'
+TAGS = ["</parameter>\n</function>", "}"]
+WANTED = {"text": TEXT, "amount": LONG, "tags": TAGS, "note": None, "urgent": True}
+AS_JSON = exact_json.dumps(WANTED, ensure_ascii=False)
+AS_XML = {k: v if k == "text" else exact_json.dumps(v) for k, v in WANTED.items()}
+
+
+def elements(pattern):
+    kinds = ["string", "number", "array", "null", "boolean"]
+    return "".join(
+        pattern.format(key=key, value=value, kind=kind, is_string=json.dumps(kind == "string"))
+        for (key, value), kind in zip(AS_XML.items(), kinds, strict=True)
+    )
+
+
+# As each family's chat template writes two calls after a sentence.
+WRITTEN = {
+    "hermes": f"Sure.\n{hermes('save', AS_JSON)}\n{hermes('save_all', '{}')}",
+    "llama3_json": f'Sure.<|python_tag|>{{"name": "save", "parameters": {AS_JSON}}}; '
+    '{"name": "save_all", "parameters": {}}',
+    "kimi_k2": "Sure.<|tool_calls_section_begin|><|tool_call_begin|>functions.save:0"
+    f"<|tool_call_argument_begin|>{AS_JSON}<|tool_call_end|><|tool_call_begin|>"
+    "functions.save_all:1<|tool_call_argument_begin|>{}<|tool_call_end|><|tool_calls_section_end|>",
+    "qwen3_coder": f"Sure.\n\n{qwen('save', **AS_XML | {'note': None, 'urgent': True})}\n"
+    + qwen("save_all"),
+    "mimo": "Sure.<tool_call><function=save>"
+    + elements("<parameter={key}>{value}</parameter>")
+    + "</function></tool_call><tool_call><function=save_all></function></tool_call>",
+    "glm47": "Sure.\n<tool_call>save\n"
+    + elements("<arg_key>{key}</arg_key>\n<arg_value>{value}</arg_value>\n")
+    + "</tool_call>\n<tool_call>save_all</tool_call>",
+    "minimax_m2": 'Sure.\n<minimax:tool_call>\n<invoke name="save">\n'
+    + elements('<parameter name="{key}">{value}</parameter>\n')
+    + '</invoke>\n<invoke name="save_all">\n</invoke>\n</minimax:tool_call>',
+    "deepseek_v4": 'Sure.\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke name="save">\n'
+    + elements('<｜DSML｜parameter name="{key}" string="{is_string}">{value}</｜DSML｜parameter>\n')
+    + '</｜DSML｜invoke>\n<｜DSML｜invoke name="save_all">\n\n</｜DSML｜invoke>\n'
+    "</｜DSML｜tool_calls>",
+    "kimi_k3": "<|open|>response<|sep|>Sure.<|close|>response<|sep|><|open|>tools<|sep|>"
+    '<|open|>call tool="save" index="1"<|sep|>'
+    + elements('<|open|>argument key="{key}" type="{kind}"<|sep|>{value}<|close|>argument<|sep|>')
+    + '<|close|>call<|sep|><|open|>call tool="save_all" index="2"<|sep|><|close|>call<|sep|>'
+    "<|close|>tools<|sep|><|close|>message<|sep|>",
+}
+
+
+@pytest.mark.parametrize("parser", WRITTEN)
+def test_a_familys_own_spelling_keeps_every_value(parser):
+    calling, text = plan(parser), WRITTEN[parser]
+    assert allows(calling, text)
+    assert values(calling, text) == ("Sure.", [("save", WANTED), ("save_all", {})])
+    assert not allows(plan(parser, parallel_tool_calls=False), text)
+
+
+@pytest.mark.parametrize("parser", ["hermes", "qwen3_coder"])
+def test_a_string_streams_and_may_hold_the_end_of_a_call(parser):
+    words = "it ends with </tool_call> here"
+    as_json = json.dumps({"text": "", "note": words})
+    text = hermes("save", as_json) if parser == "hermes" else qwen("save", text="", note=words)
+    calling = plan(parser)
+    assert values(calling, text) == ("", [("save", {"text": "", "note": words})])
+    assert parser == "hermes" or allows(calling, text)
+    _, (entry,) = CallReader(calling, TOKENIZER).read(text.partition(" here")[0], [], False)
+    assert entry["function"]["arguments"] == as_json.partition(" here")[0]
+
+
+def test_a_cut_call_leaves_no_markup_and_keeps_the_calls_before_it():
+    first, calling = hermes("save_all", "{}"), plan("hermes", "required")
+    second = hermes("save", '{"text": "abc"}')
+    for end in range(1, second.index("abc")):
+        content, calls, passes = read(calling, [f"{first}\n{second[:end]}"])
+        assert (content, calls[0], passes) == ("", ("save_all", "{}"), False)
+
+
+def test_kimis_ids_are_the_ones_that_it_wrote():
+    _, entries = CallReader(plan("kimi_k2"), TOKENIZER).read(WRITTEN["kimi_k2"], [], True)
+    assert [entry["id"] for entry in entries] == ["functions.save:0", "functions.save_all:1"]
+
+
+@pytest.mark.parametrize(
+    ("choice", "text"),
+    [
+        ("auto", '<tool_call>{"name": "save_all", "arguments": {}}</tool_call>'),
+        ("auto", '<tool_call> \n{"name": "save","arguments": {"text": ""}\n} </tool_call>\n'),
+        ("required", hermes("save_all", "{}") + "\n"),
+        ("required", hermes("save_all", "{}") * 2),
+        ("required", "\n\n".join([hermes("save_all", "{}")] * 2)),
+    ],
+    ids=range(5),
+)
+def test_whitespace_in_hermes_markup_decides_nothing(choice, text):
+    calling = plan("hermes", choice)
+    content, calls = values(calling, text)
+    assert allows(calling, text) and (content, len(calls)) == ("", text.count("<tool_call>"))
+
+
+@pytest.mark.parametrize("parser", ["hermes", "llama3_json", "deepseek_v4"])
+def test_an_answer_beside_tools_is_content(parser):
+    calling = plan(parser, answer=("json", '{"type": "object"}'))
+    for text in ('{"name": "save"}', '{"name": "Bob", "parameters": {}}', '{"a": "<tool_call>"}'):
+        assert values(calling, f"\n{text}") == (text, [])
+    assert allows(calling, '\n{"a": 1}')
+    assert values(plan(parser, answer=("choice", '["<", "\\n"]')), "<") == ("<", [])
+
+
+def test_free_text_is_kept_whole():
+    text = "\n a <tool b <\n"
+    assert values(plan("hermes"), text) == (text, [])
+    assert values(plan("hermes"), f"a\n{hermes('save_all', '{}')}\nb")[0] == "a\nb"
+
+
+@pytest.mark.parametrize("parser", ["hermes", "qwen3_coder"])
+def test_a_long_number_in_a_schema_holds(parser):
+    schema = {"type": "object", "properties": {"n": {"const": LONG}}, "required": ["n"]}
+    calling = plan(parser, "required", schemas={"f": schema}, parallel_tool_calls=False)
+    assert values(calling, walker(calling.stated.constraint).walk())[1] == [("f", {"n": LONG})]
