@@ -46,11 +46,11 @@ class Reply:
         """Until sent, deltas merge into one response. An empty one only starts the keep-alives."""
         with self._lock:
             if not self.ended:
-                if self.request.stream:
-                    self._keep_alive_at = time.monotonic() + KEEP_ALIVE_SECONDS
                 self._choices[choice].extend(delta)
                 self._unfinished -= delta.finish_reason is not None
                 has_news = delta.finish_reason is not None or delta != delta.emptied()
+                if self.request.stream and (has_news or self._keep_alive_at == math.inf):
+                    self._keep_alive_at = time.monotonic() + KEEP_ALIVE_SECONDS
                 if (self.request.stream and has_news) or self.ended:
                     self._announce()
 
