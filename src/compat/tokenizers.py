@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from triton_stencil.compat.frontend import client_errors
 from triton_stencil.compat.lookup import find
 from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
 from triton_stencil.request.size import LARGE_CHARACTERS, is_large, run_aside
@@ -30,7 +31,7 @@ async def tokenize(llm: Any, prompt: dict[str, Any], add_special_tokens: bool = 
     others = {key: value for key, value in prompt.items() if key != "prompt"}
 
     def encode_if_it_can_fit() -> Any:
-        _refuse_if_far_too_long(prompt["prompt"], encode, llm.model_config.max_model_len)
+        refuse_if_far_too_long(prompt["prompt"], encode, llm.model_config.max_model_len)
         return encode(prompt["prompt"])
 
     run = run_aside if is_large(prompt["prompt"]) else asyncio.to_thread
@@ -47,7 +48,7 @@ def render_large_prompts_aside(llm: Any) -> None:
     def render_large(messages: list[Any], params: Any) -> Any:
         if is_mistral(renderer.tokenizer):  # It tokenizes as it renders.
             text = "".join(text for message in messages for text in _texts(message))
-            _refuse_if_far_too_long(text, renderer.tokenizer.encode, context)
+            refuse_if_far_too_long(text, renderer.tokenizer.encode, context)
         return renderer.render_messages(messages, params)
 
     def tokenize_large(prompts: list[Any], params: Any) -> Any:
@@ -56,7 +57,7 @@ def render_large_prompts_aside(llm: Any) -> None:
 
         for prompt in prompts:
             if "prompt_token_ids" not in prompt:
-                _refuse_if_far_too_long(prompt.get("prompt", ""), encode, context)
+                refuse_if_far_too_long(prompt.get("prompt", ""), encode, context)
         return renderer.tokenize_prompts(prompts, params)
 
     async def render(messages: list[Any], params: Any) -> Any:
@@ -79,13 +80,16 @@ def _texts(message: dict[str, Any]) -> list[str]:
     return [content] if isinstance(content, str) else []
 
 
-def _refuse_if_far_too_long(text: str, encode: Callable[[str], Any], context: int) -> None:
+def refuse_if_far_too_long(text: str, encode: Callable[[str], Any], context: int) -> None:
     """Count a very long text's tokens a piece at a time, and only until the context is full."""
     if len(text) <= max(LARGE_CHARACTERS, CHARACTERS_PER_TOKEN * context):
         return
     at_least = 0
     for start in range(0, len(text), LARGE_CHARACTERS):
-        at_least += len(encode(text[start : start + LARGE_CHARACTERS])) - TOKENS_PER_CUT
+        try:
+            at_least += len(encode(text[start : start + LARGE_CHARACTERS])) - TOKENS_PER_CUT
+        except client_errors():  # The piece alone is too long. vLLM would name only its length.
+            at_least = context + 1
         if at_least > context:
             raise ValueError(
                 f"this model's maximum context length is {context} tokens, and the prompt's "

@@ -22,12 +22,16 @@ from triton_stencil import exact_json
 from triton_stencil.errors import InvalidRequest
 
 QUOTED_CHARACTERS = 60
+# Making a million lists holds the interpreter lock for half a second.
+MAX_BRACKETS = 1_000_000
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def load_json(text: str) -> Any:
     """Raises `ValueError` with a message that is fit for a client."""
+    if text.count("[") > MAX_BRACKETS:
+        raise ValueError(f"has over {MAX_BRACKETS:,} opening brackets; make it smaller")
     try:
         value = exact_json.loads(text.removeprefix("\ufeff"), object_pairs_hook=_refuse_conflicts)
         if _SURROGATE_ESCAPE.search(text) or _has_surrogate(text):

@@ -144,6 +144,7 @@ def test_server_options_are_defaults():
         ({"messages": [json.dumps({"content": [TEXT] * 301})] * 100}, "/messages: .*30,000"),
         ({"chat_template_kwargs": dict.fromkeys(range(257), 1)}, "/chat_template_kwargs: .*256"),
         ({"logit_bias": dict.fromkeys(range(1025), 1)}, "/logit_bias: .*1024"),
+        ({"chat_template_kwargs": {"a": [[]] * 1_000_000}}, "brackets"),
         ('{"max_tokens": 1e999999999}', "digits"),
         ('{"n": 1, "n": 2}', "'n' twice"),
         ("[1]", "must be a JSON object"),

@@ -174,6 +174,8 @@ def test_a_prompt_that_cannot_fit_is_refused_with_its_code(server, words):
         ("chat/completions", {"messages": [{"role": "user", "content": text}]}),
     ):
         assert gateway_error(server, path, body)["code"] == "context_length_exceeded"
+    with pytest.raises(Refused, match=f"{len(text):,} characters" if words > 5000 else "2048"):
+        server.text(text)
 
 
 def test_a_large_prompt_that_fits_is_served(server):
