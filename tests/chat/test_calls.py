@@ -8,7 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 import xgrammar
+from mistral_common.guidance.grammar_factory import GrammarFactory
+from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
+from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
+from support.models import tiny_mistral
 from triton_stencil import compat, exact_json
 from triton_stencil.chat import tools
 from triton_stencil.chat.calls import CallReader
@@ -23,19 +27,13 @@ from triton_stencil.errors import Violation
 from triton_stencil.request.chat import ChatFields
 from triton_stencil.request.spellings import Stated
 
-SPECIALS = [
-    "<|eos|>",
-    "<think>",
-    "</think>",
-    "<tool_call>",
-    "</tool_call>",
-    "<|open|>",
-    "<|close|>",
-]
+# The first ones have the ids that they have in Mistral's test tokenizer.
+SPECIALS = [token["token_str"] for token in Tekkenizer.DEPRECATED_SPECIAL_TOKENS] + ["[ARGS]"]
+SPECIALS += ["<think>", "</think>", "<tool_call>", "</tool_call>", "<|open|>", "<|close|>"]
 SPECIALS += ["<|sep|>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"]
 SPECIALS += ["<|plamo:tag|>", "<|python_tag|>"]
-TOKENS = [*(bytes([byte]) for byte in range(256)), *(text.encode() for text in SPECIALS)]
-VOCABULARY = Vocabulary.from_table(TokenTable(TOKENS, range(256, len(TOKENS)), 256))
+TOKENS = [*(text.encode() for text in SPECIALS), *(bytes([byte]) for byte in range(256))]
+VOCABULARY = Vocabulary.from_table(TokenTable(TOKENS, range(len(SPECIALS)), SPECIALS.index("</s>")))
 TOKENIZER = SimpleNamespace(get_added_vocab=lambda: SPECIALS)
 
 PARSERS = [
@@ -56,9 +54,10 @@ SAVE = {
 }
 SCHEMAS = {"save": SAVE, "save_all": None}
 LONG = Decimal("12345678901234567890.123456789")
+EXACT = {"type": "object", "properties": {"n": {"const": LONG}}, "required": ["n"]}
 
 
-def plan(parser, choice="auto", answer=None, schemas=SCHEMAS, **fields):
+def plan(parser, choice="auto", answer=None, schemas=SCHEMAS, tokenizer=TOKENIZER, **fields):
     functions = [
         {"name": name, **({"parameters": exact_json.dumps(schema)} if schema else {})}
         for name, schema in schemas.items()
@@ -66,7 +65,7 @@ def plan(parser, choice="auto", answer=None, schemas=SCHEMAS, **fields):
     listed = [{"type": "function", "function": function} for function in functions]
     chat = ChatFields.model_validate({"tools": listed, "tool_choice": choice, **fields})
     stated = answer and Stated(Constraint(*answer), "response_format")
-    return tools.plan_calls(chat, stated, Family(TOKENIZER, VOCABULARY, parser, None), JsonStyle())
+    return tools.plan_calls(chat, stated, Family(tokenizer, VOCABULARY, parser, None), JsonStyle())
 
 
 @cache
@@ -148,6 +147,25 @@ def test_families_that_only_xgrammar_has_a_tag_for(family, monkeypatch):
     schema = {"type": "object", "properties": properties, "required": ["rooms"]}
     calling = plan(f"only {family}", "required", schemas={"book": schema})
     assert_any_chunking_agrees(calling, random.Random(family))
+
+
+def test_mistrals_grammar(tmp_path):
+    tiny_mistral(tmp_path / "model", "v13")
+    factory = GrammarFactory(MistralTokenizer.from_file(tmp_path / "model" / "tekken.json"))
+    tokenizer = SimpleNamespace(supports_grammar=True, grammar_factory=factory)
+    for choice, answer in [("required", None), ("auto", None), ("auto", ("json", "{}"))]:
+        calling = plan("mistral", choice, answer, tokenizer=tokenizer)
+        assert walker(calling.stated.constraint)._plan.format == "lark"
+        assert_any_chunking_agrees(calling, random.Random(choice))
+    text = f"Sure.[TOOL_CALLS]save[ARGS]{AS_JSON}[TOOL_CALLS] save_all[ARGS] {{}}\n"
+    calling = plan("mistral", tokenizer=tokenizer)
+    assert allows(calling, text)
+    assert values(calling, text) == ("Sure.", [("save", WANTED), ("save_all", {})])
+    assert values(calling, "[TOOL_CALLS] is a token") == ("[TOOL_CALLS] is a token", [])
+    exact = plan("mistral", "required", schemas={"f": EXACT}, tokenizer=tokenizer)
+    assert allows(exact, f'[TOOL_CALLS]f[ARGS]{{"n": {LONG}}}')
+    many = plan("mistral", schemas={f"f{n}": EXACT for n in range(512)}, tokenizer=tokenizer)
+    assert walker(many.stated.constraint)._plan.format == "lark"
 
 
 def qwen(name, **arguments):
@@ -272,6 +290,5 @@ def test_free_text_is_kept_whole():
 
 @pytest.mark.parametrize("parser", ["hermes", "qwen3_coder"])
 def test_a_long_number_in_a_schema_holds(parser):
-    schema = {"type": "object", "properties": {"n": {"const": LONG}}, "required": ["n"]}
-    calling = plan(parser, "required", schemas={"f": schema}, parallel_tool_calls=False)
+    calling = plan(parser, "required", schemas={"f": EXACT}, parallel_tool_calls=False)
     assert values(calling, walker(calling.stated.constraint).walk())[1] == [("f", {"n": LONG})]

@@ -99,7 +99,9 @@ class Branch:
             if key in part.get("properties", ()):
                 schemas.append(part["properties"][key])
             elif patterned := list(part.get("patternProperties", {}).values()):
-                others = part.get("additionalProperties", key is not None)
+                # An undeclared key is there for some pattern, though maybe another part's.
+                may_miss = key is not None or len(self.all("patternProperties")) > 1
+                others = part.get("additionalProperties", may_miss)
                 schemas.append(_combined("anyOf", [*patterned, others]))
             elif "additionalProperties" in part:
                 schemas.append(part["additionalProperties"])
@@ -183,6 +185,9 @@ class Outline:
 
 
 def _combined(keyword: str, schemas: list[Any]) -> Any:
-    if len(schemas) == 1:
-        return schemas[0]
-    return {keyword: schemas} if schemas else keyword == "allOf"
+    """With no `true` or `false` inside, which draft 4 does not have."""
+    neutral = keyword == "allOf"
+    if any(schema is (not neutral) for schema in schemas):
+        return not neutral
+    schemas = [schema for schema in schemas if schema is not neutral]
+    return {keyword: schemas} if len(schemas) > 1 else schemas[0] if schemas else neutral

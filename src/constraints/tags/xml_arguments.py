@@ -246,7 +246,7 @@ class XmlArguments:
     def _alone(self, schema: Any) -> str:
         """A part of the root schema as a document, with all that its references lead to."""
         root = self._root if isinstance(self._root, dict) else {}
-        schema = schema if isinstance(schema, dict) else {"allOf": [schema]}
+        schema = schema if isinstance(schema, dict) else {}  # A member that allows something.
         shared = _SHARED if '"$ref"' in exact_json.dumps(schema) else ("$schema",)
         text = exact_json.dumps(schema | {key: root[key] for key in shared if key in root})
         if not _OUTSIDE_DEFINITIONS.search(text):
