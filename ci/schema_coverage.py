@@ -16,7 +16,7 @@ from pathlib import Path
 
 from llguidance import LLMatcher
 
-from triton_stencil.constraints.engines import compile_grammar
+from triton_stencil.constraints.parsers import compile_plan
 from triton_stencil.constraints.schema import plan_schema, schema_checker
 from triton_stencil.constraints.schema.checker import build_validator
 from triton_stencil.constraints.schema.document import Target, parse_schema
@@ -131,10 +131,11 @@ def measure(case, walks, tally, report):
                 tally["producible"] += 1
             else:
                 report("lost", json.dumps(declared))
-        elif texts.allows_value(value) or (
-            same_value(declared, value) and texts.allows_value(declared)
-        ):
-            returned = passes(check, json.dumps(value)) or not texts.plan.withhold
+            continue
+        text = texts.written(value) or (same_value(declared, value) and texts.written(declared))
+        # Draft 4 takes 1.0 for no integer, but the client would get 1.
+        if text and same_value(json.loads(text), value):
+            returned = passes(check, text) or not texts.plan.withhold
             tally["returned"] += returned
             report("returned" if returned else "stopped by the final check", json.dumps(value))
     for seed in range(walks):
@@ -181,7 +182,7 @@ def print_compile_times(cases, model, with_xgrammar):
 
     def stencil(source):
         plan = plan_schema(source, JsonStyle())
-        compile_grammar(plan.format, plan.grammar, vocabulary)
+        compile_plan(plan, vocabulary)
 
     def llguidance(source):
         grammar = LLMatcher.grammar_from_json_schema(source)

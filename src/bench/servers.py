@@ -25,7 +25,7 @@ PRODUCT = "stencil"
 PEERS: dict[str, dict[str, Any]] = {
     "vllm-guidance": {"structured_outputs_config": {"backend": "guidance"}},
     "vllm-xgrammar-ngram": {
-        "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True},
+        "structured_outputs_config": {"backend": "xgrammar"},
         "speculative_config": {
             "method": "ngram",
             "num_speculative_tokens": 5,
@@ -34,7 +34,6 @@ PEERS: dict[str, dict[str, Any]] = {
         },
     },
 }
-SAME_SEPARATORS = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 # Stencil publishes its counters twice a second.
 METRICS_LAG_SECONDS = 0.7
 # Uvicorn closes a connection that is idle for 5 seconds, and a request sent just then is lost.
@@ -117,8 +116,6 @@ async def started(name: str, engine: dict[str, Any], scratch: Path) -> AsyncIter
                     "completions_stream": clients.openai(session, url, stream=True),
                     "chat": clients.openai(session, url, stream=True, chat=True),
                 }
-                if name == "vllm-guidance":
-                    ways = {way: _with_same_separators(client) for way, client in ways.items()}
                 yield Server(name, process, f"{url}/metrics", ways)
 
 
@@ -133,15 +130,3 @@ def _peer_command(engine: dict[str, Any], port: int) -> list[str]:
         elif key != PRODUCT:
             command += [f"--{flag}", value if isinstance(value, str) else json.dumps(value)]
     return command
-
-
-def _with_same_separators(client: clients.Client) -> clients.Client:
-    def ask(prompt: str, parameters: dict[str, Any]) -> clients.Pieces:
-        schema = (parameters.get("structured_outputs") or {}).get("json")
-        if schema is not None:
-            schema = json.loads(schema) if isinstance(schema, str) else schema
-            constraint = {"json": {**schema, "x-guidance": SAME_SEPARATORS}}
-            parameters = {**parameters, "structured_outputs": constraint}
-        return client(prompt, parameters)
-
-    return ask

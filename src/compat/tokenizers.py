@@ -108,7 +108,10 @@ def vocabulary_of(tokenizer: Any, model_config: Any) -> Vocabulary:
     size = max(model_config.get_vocab_size(), len(tokenizer))
     if not is_mistral(tokenizer):
         with suppress(ValueError):  # It reads only Hugging Face's fast tokenizers.
-            return Vocabulary(llguidance.hf.from_tokenizer(tokenizer, size))
+            added = [
+                id for id, token in tokenizer.added_tokens_decoder.items() if not token.special
+            ]
+            return Vocabulary(llguidance.hf.from_tokenizer(tokenizer, size), added)
         tokens = xgrammar.TokenizerInfo.from_huggingface(tokenizer).decoded_vocab
     elif not tokenizer.is_tekken:
         tokens = xgrammar.TokenizerInfo(

@@ -1,18 +1,21 @@
 """The `choice` constraint: one of a list of texts."""
 
-import json
 from collections.abc import Callable
 
+from triton_stencil.constraints.regex.terminal import OPTIONAL_SPACE
 from triton_stencil.constraints.scanner import read_json
+from triton_stencil.constraints.schema.grammar import one_of
 from triton_stencil.constraints.types import Plan
 from triton_stencil.errors import InvalidRequest, Violation
 
 
-def plan_choice(source: str) -> Plan:
+def plan_choice(source: str, spaced: bool) -> Plan:
+    choices = _read(source)
     # In one terminal, a choice that starts another cannot mislead the lexer.
-    literals = (json.dumps(choice, ensure_ascii=False) for choice in _read(source))
-    options = " | ".join(literals).replace("\x7f", r"\u007f")
-    return Plan("lark", f"start: CHOICE\nCHOICE: {options}\n")
+    options = one_of(choices)
+    spaced &= not any(choice.startswith(" ") for choice in choices)
+    grammar = f"start: CHOICE\nCHOICE: {OPTIONAL_SPACE * spaced}({options})\n"
+    return Plan("lark", grammar, drops_space=spaced)
 
 
 def choice_checker(source: str) -> Callable[[str], None]:

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from triton_stencil.constraints.choice import choice_checker, plan_choice
-from triton_stencil.constraints.engines import compile_grammar, empty_mask
+from triton_stencil.constraints.engines import empty_mask
 from triton_stencil.constraints.grammar.link_lark import read_lark
 from triton_stencil.constraints.grammar.plan import plan_gbnf, plan_lark
 from triton_stencil.constraints.grammar.read_gbnf import read_gbnf
 from triton_stencil.constraints.grammar.recognizer import grammar_checker
 from triton_stencil.constraints.messages import without_noise
+from triton_stencil.constraints.parsers import compile_plan
 from triton_stencil.constraints.regex.constraint import plan_regex, regex_checker
 from triton_stencil.constraints.schema import plan_schema, schema_checker
 from triton_stencil.constraints.tags.plan import plan_tag, tag_checker
@@ -21,7 +22,7 @@ def plan_constraint(constraint: Constraint, vocabulary: Vocabulary) -> Plan:
     """A plan that its engine has compiled and can start on. Blocks; raises `InvalidRequest`."""
     plan = _plan(constraint, vocabulary)
     try:
-        parser = compile_grammar(plan.format, plan.grammar, vocabulary)()
+        parser = compile_plan(plan, vocabulary)()
     except InvalidRequest as error:
         raise _past_engine(str(error)) from None
     mask = empty_mask(vocabulary)
@@ -56,11 +57,11 @@ def _plan(constraint: Constraint, vocabulary: Vocabulary) -> Plan:
     source, style = constraint.source, constraint.style
     match constraint.kind:
         case "json":
-            return plan_schema(source, style)
+            return plan_schema(source, style, constraint.spaced)
         case "regex":
-            return plan_regex(source)
+            return plan_regex(source, constraint.spaced)
         case "choice":
-            return plan_choice(source)
+            return plan_choice(source, constraint.spaced)
         case "gbnf":
             return plan_gbnf(read_gbnf(source, vocabulary))
         case "lark":

@@ -12,10 +12,12 @@ from triton_stencil.constraints.types import GrammarFormat
 from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest
 
-# The step limits stay at llguidance's defaults: they bound what one mask costs the whole batch.
-LIMITS = LLParserLimits(
-    initial_lexer_fuel=20_000_000, max_grammar_size=5_000_000, verbose_errors=False
-)
+INITIAL_FUEL = 20_000_000
+# The step limits bound what one mask costs the whole batch, to about 15 ms by default.
+# A long list of words or a wide union needs more, so they grow with the grammar.
+STEP_FUEL, STEP_ITEMS, ROW_ITEMS = 200_000, 50_000, 2000
+SMALL_GRAMMAR_BYTES = 20_000
+MAX_LIMIT_FACTOR = 10
 # xgrammar has no such limits, and an ambiguous grammar gets slower as its text grows.
 MASK_SECONDS = 0.2
 MAX_OPENING_BYTES = 50_000
@@ -27,6 +29,18 @@ MAX_TRIED = 64
 _TOKEN_MARK = b"\xff"
 _ONE_TOKEN = re.compile(r"<\[(\d{1,9})-\1\]>")
 _NAMED_TOKEN = re.compile(r'Token\(|"type": "token')
+
+
+def limits_for(grammar: str) -> LLParserLimits:
+    factor = min(1 + len(grammar) // SMALL_GRAMMAR_BYTES, MAX_LIMIT_FACTOR)
+    return LLParserLimits(
+        initial_lexer_fuel=INITIAL_FUEL,
+        step_lexer_fuel=STEP_FUEL * factor,
+        step_max_items=STEP_ITEMS * factor,
+        max_items_in_row=ROW_ITEMS * factor,
+        max_grammar_size=5_000_000,
+        verbose_errors=False,
+    )
 
 
 class Parser(Protocol):
@@ -68,7 +82,8 @@ class LlguidanceGrammar:
         self._start = self._compile()
 
     def _compile(self) -> LLMatcher:
-        start = LLMatcher(self.vocabulary.llguidance, self._source, log_level=0, limits=LIMITS)
+        tokenizer, limits = self.vocabulary.llguidance, limits_for(self._source)
+        start = LLMatcher(tokenizer, self._source, log_level=0, limits=limits)
         if start.is_error():
             raise InvalidRequest(start.get_error())
         # Later forced text is bounded by the step limits, which hold from the first real mask on.
@@ -93,7 +108,9 @@ class LlguidanceParser:
         self._grammar = grammar
         self._start = start
         self._matcher = start.deep_copy()
+        # What the matcher was given, and where in that each of the model's tokens starts.
         self._tokens: list[int] = []
+        self._starts: list[int] = []
         self._forced: list[int] | None = None
         # llguidance keeps its last mask through a rollback, and gives it out again after other
         # text of the same shape. So a copy that makes no masks trails behind, to start over from.
@@ -102,14 +119,24 @@ class LlguidanceParser:
         self._spare_at = 0
 
     def consume(self, token: int) -> bool:
-        if self._matcher.is_stopped() or self._matcher.try_consume_tokens([token]) != 1:
+        if self._matcher.is_stopped():
             return False
-        self._tokens.append(token)
+        tokens = [token]
+        if self._matcher.try_consume_tokens(tokens) != 1:
+            tokens = self._grammar.vocabulary.markup.get(token, [])
+            if not (tokens and self.accepts(tokens) and self._matcher.try_consume_tokens(tokens)):
+                return False
+        self._starts.append(len(self._tokens))
+        self._tokens += tokens
         self._forced = None
         return True
 
     def rollback(self, count: int) -> None:
-        kept = len(self._tokens) - count
+        if not count:
+            return
+        kept = self._starts[-count]
+        del self._starts[-count:]
+        count = len(self._tokens) - kept
         reversible = self._grammar.irreversible.isdisjoint(self._tokens[kept:])
         del self._tokens[kept:]
         self._forced = None
@@ -129,20 +156,32 @@ class LlguidanceParser:
         else:
             self._matcher.unsafe_compute_mask_ptr(row.ctypes.data, row.nbytes)
             self._masked_at = len(self._tokens)
+            self._allow_markup(row)
+
+    def _allow_markup(self, row: Any) -> None:
+        """A model that copies <think> or </tool_call> into a string writes it as one token."""
+        markup = self._grammar.vocabulary.markup
+        for token, spelling in markup.items():
+            if is_allowed(row, spelling[0]) and self.accepts(spelling):
+                allow(row, token)
 
     def forced_tokens(self, recent: Sequence[int]) -> list[int]:
         if self._forced is None:
-            self._forced = self._matcher.compute_ff_tokens()
-            if self._forced and not self._matcher.validate_tokens(self._forced[:1]):
-                self._forced = self._respelled()
+            forced = self._matcher.compute_ff_tokens()
+            self._forced = forced and self.allowed_start(forced, self.forced_bytes())
         return self._forced
 
-    def _respelled(self) -> list[int]:
-        """For text that the tokenizer normalises, or turns into a special token."""
-        text = self.forced_bytes()[:FORCED_BYTES]
-        for end in range(len(text), 0, -1):
+    def accepts(self, tokens: list[int]) -> bool:
+        return self._matcher.validate_tokens(tokens) == len(tokens)
+
+    def allowed_start(self, tokens: list[int], text: bytes) -> list[int]:
+        """As many of the tokenizer's tokens for `text` as may come next, or else one other."""
+        if count := self._matcher.validate_tokens(tokens):
+            return tokens[:count]
+        # The tokenizer has normalised the text, or turned it into a special token.
+        for end in range(min(len(text), FORCED_BYTES), 0, -1):
             for token in self._grammar.vocabulary.ids_of(text[:end]):
-                if self._matcher.validate_tokens([token]):
+                if self.accepts([token]):
                     return [token]
         return []
 
@@ -254,6 +293,11 @@ def allow(row: Any, token: int) -> None:
 
 def forbid(row: Any, token: int) -> None:
     row.view(np.uint32)[token >> 5] &= 0xFFFFFFFF ^ (1 << (token & 31))
+
+
+def is_allowed(row: Any, token: Any) -> Any:
+    """For one token, or for an array of them."""
+    return row[token >> 5] >> (token & 31) & 1 == 1
 
 
 def allowed_tokens(mask: Any) -> Any:

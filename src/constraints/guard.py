@@ -1,20 +1,25 @@
 """Steers JSON away from what no grammar can rule out: a repeated key, or a repeated set item."""
 
 import json
-import re
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import product
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import permutations
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from triton_stencil.constraints.engines import allowed_tokens, is_allowed
 from triton_stencil.constraints.schema.language import END, Walker
 from triton_stencil.constraints.schema.sites import GuardRules, Site
 from triton_stencil.constraints.schema.spent import Spent
+from triton_stencil.constraints.spelling.lexer import NUMBER_BYTES, Escape, Kind, lex, plain_number
+from triton_stencil.constraints.vocabulary import ENDS_NUMBER, Vocabulary
 
-_QUOTE, _BACKSLASH = b'"\\'
 _ITEM_ENDS = (*[bytes([byte]) for byte in b'"]}0123456789'], b"true", b"false", b"null")
-_WHITESPACE = b" \t\n\r"
-_TRAILING_ZEROS = re.compile(rb"(\.\d*[1-9])0+\Z|\.0+\Z")
+# A small set of small objects can be used up, so each of its items is spent in every key order.
+MAX_REORDERED_KEYS = 4
+MAX_REORDERED_ITEMS = 64
+_DECODER = json.JSONDecoder()
 
 
 class _Frame(NamedTuple):
@@ -37,81 +42,110 @@ class _Frame(NamedTuple):
         return frozenset([one[min(position, len(one) - 1)] for one in lists])
 
 
-@lru_cache(16)
-def _load(text: str) -> tuple[GuardRules, Walker | None]:
+def compile_guard(text: str) -> Callable[[], "Guard"]:
+    """Return a maker of guards for a plan's rules. Blocks."""
     rules = GuardRules.load(text)
-    return rules, Walker(rules.grammar) if rules.grammar else None
+    walker = Walker(rules.grammar) if rules.grammar else None
+    return lambda: Guard(rules, walker and walker.fork())
 
 
 class Guard:
     """An immutable position in a text that the plan's grammar accepts.
 
-    States that come from one `start` belong to one thread at a time.
+    It compares members by value, in their plain spelling. States that come from one guard belong
+    to one thread at a time.
     """
 
-    __slots__ = ("_escaped", "_forbidden", "_frames", "_in_string", "_rules", "_text", "_walker")
+    __slots__ = ("_escape", "_forbidden", "_frames", "_number", "_rules", "_text", "_walker")
 
     def __init__(self, rules: GuardRules, walker: Walker | None) -> None:
         self._rules = rules
         self._walker = walker
         self._frames: list[_Frame] = []
-        self._text = b""  # The watched members so far, with numbers in their shortest spelling.
-        self._in_string = self._escaped = False
+        self._text = b""  # The watched members so far.
+        self._number = b""  # The unfinished number that follows them, as it is written.
+        self._escape: Escape = None
         self._forbidden: tuple[bytes, ...] | None = None
-
-    @classmethod
-    def start(cls, rules: str) -> "Guard":
-        """May block: the first use of some rules compiles a grammar."""
-        loaded, walker = _load(rules)
-        return cls(loaded, walker and walker.fork())
 
     def feed(self, data: bytes) -> "Guard":
         watched = self._is_watching()
-        plain = self._in_string and not (self._escaped or _QUOTE in data or _BACKSLASH in data)
-        if plain and not watched:
+        escape, pieces = lex(self._escape, data)
+        if (
+            not watched
+            and escape == self._escape
+            and [piece.kind for piece in pieces] == [Kind.TEXT]
+        ):
             return self
         after = Guard(self._rules, self._walker)
         after._frames, after._text = list(self._frames), self._text if watched else b""
-        after._in_string, after._escaped = self._in_string, self._escaped
-        if plain:
-            after._text += data
-        else:
-            for byte in data:
-                after._read(byte)
+        after._escape, after._number = escape, self._number
+        for kind, text, _ in pieces:
+            after._read(kind, text)
         return after
 
-    def forbidden(self) -> Sequence[bytes]:
-        """Byte strings that the following text must not start with."""
+    def bans(self, data: bytes) -> bool:
+        """Whether this text leads only to a duplicate."""
+        if self._escape is None and (found := ENDS_NUMBER.search(data)):
+            start, rest = data[: found.start() + 1], data[found.start() + 1 :]
+            return self.bans(start) or self.feed(start).bans(rest)
+        if not (forbidden := self._forbidden_texts()):
+            return False
+        text, last = b"", self._number[-1:]
+        for kind, piece, _ in lex(self._escape, data)[1]:
+            text += END * last.isdigit() if kind is Kind.GAP else piece
+            last = piece if kind is Kind.BYTE else b""
+        return text.startswith(forbidden)
+
+    def banned_tokens(self, vocabulary: Vocabulary, row: Any) -> Iterator[int]:
+        """Those of the mask's tokens that `bans` would refuse, and perhaps others."""
+        forbidden = self._forbidden_texts()
+        if not (forbidden or self._is_watching()):
+            return
+        suspects = [allowed_tokens(row) if self._escape and forbidden else vocabulary.respelling]
+        for prefix in () if self._escape else forbidden:
+            yield from vocabulary.starting_with(prefix)
+            if self._escape is None or b'"' in prefix[:-1]:
+                suspects.append(vocabulary.spaced(prefix))
+        tokens = np.concatenate(suspects)
+        for token in set(tokens[is_allowed(row, tokens)].tolist()):
+            if self.bans(vocabulary.tokens[token]):
+                yield token
+
+    def pads_a_duplicate(self) -> bool:
+        """Whether the open number is a duplicate with zeros added, which change nothing."""
+        return plain_number(self._number) != self._number and self.bans(END)
+
+    def _forbidden_texts(self) -> tuple[bytes, ...]:
+        """What the following text must not start with. END is whitespace after a number."""
         if self._forbidden is None:
-            found = [*self._in_this_member(), *self._in_next_member(), *self._respellings()]
-            self._forbidden = tuple(found)
+            found = [*self._in_this_member(), *self._in_next_member(), *self._reorderings()]
+            self._forbidden = tuple(spelled for text in found for spelled in self._endings(text))
         return self._forbidden
 
     def _is_watching(self) -> bool:
         return any(frame.start is not None for frame in self._frames)
 
-    def _read(self, byte: int) -> None:
-        char = bytes([byte])
-        if self._in_string:
-            self._text += char
-            if byte == _QUOTE and not self._escaped:
-                self._in_string = False
-                self._end_key()
-            self._escaped = byte == _BACKSLASH and not self._escaped
+    def _read(self, kind: Kind, text: bytes) -> None:
+        if kind is Kind.BYTE and text in (NUMBER_BYTES if self._number else b"-0123456789"):
+            self._number += text
             return
-        if char in b",]}" and self._text.endswith(b"0"):
-            self._text = _TRAILING_ZEROS.sub(rb"\1", self._text)
-        if char == b",":
+        self._text, self._number = self._settled_text(), b""
+        if kind is Kind.GAP:
+            return
+        if kind is Kind.BYTE and text == b",":
             self._next_member()
             return
-        if not (self._rules.loose and char in _WHITESPACE):
-            self._text += char
-        if byte == _QUOTE:
-            self._in_string = True
-        elif char in b"{[":
-            self._open(char == b"{")
-        elif char in b"}]":
+        self._text += text
+        if kind is Kind.QUOTE:
+            self._end_key()
+        elif kind is Kind.BYTE and text in b"{[":
+            self._open(text == b"{")
+        elif kind is Kind.BYTE and text in b"}]":
             del self._frames[-1:]
+
+    def _settled_text(self) -> bytes:
+        """The text, were the open number to end here."""
+        return self._text + plain_number(self._number) if self._number else self._text
 
     def _open(self, is_object: bool) -> None:
         rules = self._rules
@@ -126,7 +160,7 @@ class Guard:
 
     def _end_key(self) -> None:
         if self._frames and (frame := self._frames[-1]).is_object and frame.start is not None:
-            key = self._text[frame.start :].lstrip()
+            key = self._text[frame.start :]
             spent = frame.spent.add(key, frame.languages(), self._walker)
             self._frames[-1] = frame._replace(spent=spent, start=None, label=key)
 
@@ -144,54 +178,72 @@ class Guard:
     def _spent_after(self, frame: _Frame, text: bytes) -> Spent:
         """What a set has once the item that ends `text` is in it."""
         languages = frame.languages(int(frame.label) + 1)
-        return frame.spent.add(text[frame.start :].lstrip(), languages, self._walker)
+        item, spent = text[frame.start :], frame.spent
+        reorders = self._rules.any_order and len(spent.texts) < MAX_REORDERED_ITEMS
+        for spelling in _key_orders(item) if reorders else [item]:
+            spent = spent.add(spelling, languages, self._walker)
+        return spent
 
     def _in_this_member(self) -> Iterator[bytes]:
         for frame in self._frames:
             if frame.start is not None and frame.spent.prefixes:
                 typed = self._text[frame.start :]
-                lead = b"" if typed else self._rules.space.encode()
-                for rest in frame.spent.after(typed.lstrip()):
-                    yield from self._spellings(lead + rest)
+                yield from filter(None, frame.spent.after(typed + self._number))
+                if (plain := plain_number(self._number)) != self._number:
+                    rests = frame.spent.after(typed + plain)
+                    yield from (
+                        rest or END for rest in rests if not rest or rest[0] not in NUMBER_BYTES
+                    )
 
     def _in_next_member(self) -> Iterator[bytes]:
         """For a token that ends this member and holds a duplicate of the next, such as `","a"`."""
-        if not self._frames or self._escaped:
+        if not self._frames or self._escape:
             return
-        frame = self._frames[-1]
-        quote = b'"' * self._in_string
-        prefixes = frame.spent.short_prefixes
+        frame, quote = self._frames[-1], b'"' * (self._escape is not None)
+        prefixes, text = frame.spent.short_prefixes, self._settled_text() + quote
         if frame.is_object and frame.start is not None:
             return
-        if frame.is_set and (self._text[frame.start :] + quote).endswith(_ITEM_ENDS):
-            prefixes = self._spent_after(frame, self._text + quote).short_prefixes
-        commas = [b",", b", "] if self._rules.loose else [b"," + self._rules.space.encode()]
-        for comma, prefix in product(commas, prefixes):
-            yield from self._spellings(quote + comma + prefix)
+        if frame.is_set and text[frame.start :].endswith(_ITEM_ENDS):
+            prefixes = self._spent_after(frame, text).short_prefixes
+        yield from (quote + b"," + prefix for prefix in prefixes)
 
-    def _respellings(self) -> Iterator[bytes]:
-        """A set's item is still the same with an exponent, or with its keys in another order."""
-        for depth, frame in enumerate(self._frames):
-            if not frame.is_set:
-                continue
-            if not self._in_string and self._text[-1:].isdigit():
-                yield from (b"e", b"E")
-            inner = self._frames[depth + 1 :]
-            closers = b'"' * self._in_string + bytes(b"]}"[f.is_object] for f in reversed(inner))
-            if inner:
-                item = self._text[frame.start :].lstrip() + closers
+    def _reorderings(self) -> Iterator[bytes]:
+        """A set's item is still the same with its keys in another order."""
+        for depth, frame in enumerate(self._frames[:-1]):
+            if frame.is_set and not self._escape:
+                inner = reversed(self._frames[depth + 1 :])
+                closers = b'"' * (self._escape is not None) + bytes(
+                    b"]}"[f.is_object] for f in inner
+                )
+                item = self._settled_text()[frame.start :] + closers
                 if any(_are_reordered(item, text) for text in frame.spent.texts):
                     yield closers
 
-    def _spellings(self, text: bytes) -> Iterator[bytes]:
-        endings = [text[:-1] + b",", text[:-1] + b"]"] if text.endswith(END) else [text]
-        yield from endings
-        if self._rules.loose:
-            for space in (bytes([byte]) for byte in _WHITESPACE):
-                if not self._in_string:
-                    yield from (space + ending for ending in endings)
-                if text.endswith((END, b",", b"]", b"}")):
-                    yield text[:-1] + space
+    def _endings(self, text: bytes) -> Iterator[bytes]:
+        """Whitespace ends a number as punctuation does, and then nothing else could follow."""
+        stem, end = text[:-1], text[-1:]
+        if end == END:
+            yield from (stem + b",", stem + b"]", stem + b"}")
+        elif end in b"]}" and (self._number + stem)[-1:].isdigit():
+            yield stem + END
+        yield text
+
+
+def _key_orders(item: bytes) -> list[bytes]:
+    members: list[bytes] = []
+    text, at = item.decode(errors="replace"), 0
+    with suppress(ValueError):
+        while (
+            text[:1] == "{"
+            and text[at : at + 1] in ("{", ",")
+            and len(members) <= MAX_REORDERED_KEYS
+        ):
+            end = _DECODER.raw_decode(text, _DECODER.raw_decode(text, at + 1)[1] + 1)[1]
+            members.append(text[at + 1 : end].encode())
+            at = end
+    if text[at:] != "}" or not 1 < len(members) <= MAX_REORDERED_KEYS:
+        return [item]
+    return [b"{%b}" % b",".join(order) for order in permutations(members)]
 
 
 def _are_reordered(a: bytes, b: bytes) -> bool:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from triton_stencil.constraints.engines import Parser, allow, empty_mask, forbid
-from triton_stencil.constraints.guard import Guard
 from triton_stencil.constraints.vocabulary import Vocabulary
 
 
@@ -27,13 +26,12 @@ NO_RULES = TokenRules()
 
 
 class Matcher:
-    """A parser, the plan's guard and a request's token rules, advanced together."""
+    """A parser and a request's token rules, advanced together."""
 
     def __init__(
         self,
         parser: Parser,
         vocabulary: Vocabulary,
-        guard: str | None = None,
         rules: TokenRules = NO_RULES,
     ) -> None:
         self.parser = parser
@@ -42,8 +40,6 @@ class Matcher:
         self.ended = False
         self._rules = rules
         self._stops = rules.stop_tokens | {vocabulary.eos}
-        # A state for each token, for rollback.
-        self._guards = [] if guard is None else [Guard.start(guard)]
         self._allowed_mask = None
         if rules.allowed_tokens is not None:
             bits = np.zeros(len(empty_mask(vocabulary)) * 32, dtype=bool)
@@ -58,8 +54,6 @@ class Matcher:
             self.ended = True
         elif not self._may_be_text(token) or not self.parser.consume(token):
             return False
-        elif self._guards:
-            self._guards.append(self._guards[-1].feed(self.vocabulary.tokens[token]))
         self.tokens.append(token)
         return True
 
@@ -71,7 +65,6 @@ class Matcher:
         self.ended = False
         if count:
             self.parser.rollback(count)
-            del self._guards[-count:]
 
     def fill_mask(self, row: Any) -> None:
         """Write the tokens that may come next into an int32 array, a bit for each.
@@ -80,9 +73,6 @@ class Matcher:
         """
         self.parser.fill_mask(row)
         self._apply_rules(row)
-        for prefix in self._forbidden_text():
-            for token in self.vocabulary.starting_with(prefix):
-                forbid(row, token)
         if self._may_end():
             for token in self._stops:
                 allow(row, token)
@@ -112,11 +102,7 @@ class Matcher:
         return len(self.tokens) >= self._rules.min_tokens and self.parser.is_whole()
 
     def _may_be_text(self, token: int) -> bool:
-        return (
-            token != self.vocabulary.eos
-            and self._passes_rules(token)
-            and not self.vocabulary.tokens[token].startswith(self._forbidden_text())
-        )
+        return token != self.vocabulary.eos and self._passes_rules(token)
 
     def _passes_rules(self, token: int) -> bool:
         allowed = self._rules.allowed_tokens
@@ -133,9 +119,6 @@ class Matcher:
             forbid(row, token)
         if not row.any():
             allow(row, self.vocabulary.eos)
-
-    def _forbidden_text(self) -> tuple[bytes, ...]:
-        return tuple(self._guards[-1].forbidden()) if self._guards else ()
 
     def _bad_word_ends(self) -> Iterator[int]:
         for *start, last in self._rules.bad_words:

@@ -9,10 +9,11 @@ from itertools import takewhile
 import numpy as np
 
 from triton_stencil.constraints.compile import checker, plan_constraint
-from triton_stencil.constraints.engines import compile_grammar, empty_mask
+from triton_stencil.constraints.engines import empty_mask
 from triton_stencil.constraints.grammar.tokens import special_tokens, split_at
 from triton_stencil.constraints.grammar.xml_values import NOTATIONS
 from triton_stencil.constraints.matcher import Matcher
+from triton_stencil.constraints.parsers import compile_plan, compile_transcript
 from triton_stencil.constraints.types import Constraint
 from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import Violation
@@ -35,7 +36,8 @@ class Walker:
 
     def __init__(self, constraint: Constraint, vocabulary: Vocabulary, seed: int = 0) -> None:
         self._plan = plan_constraint(constraint, vocabulary)
-        self._new_parser = compile_grammar(self._plan.format, self._plan.grammar, vocabulary)
+        self._new_parser = compile_plan(self._plan, vocabulary)
+        self._new_transcript = compile_transcript(self._plan, vocabulary)
         self._vocabulary = vocabulary
         self._chance = random.Random(seed)
         self._kinds = np.array([_kind(token) for token in vocabulary.tokens])
@@ -44,7 +46,7 @@ class Walker:
 
     def walk(self) -> str | None:
         """A text that the plan allows, or None if this walk found no end."""
-        matcher = Matcher(self._new_parser(), self._vocabulary, self._plan.guard)
+        matcher = Matcher(self._new_parser(), self._vocabulary)
         mask, choices = empty_mask(self._vocabulary), 0
         while not matcher.ended and len(matcher.tokens) < MAX_TOKENS:
             matcher.fill_mask(mask)
@@ -61,7 +63,13 @@ class Walker:
                 break
         if not matcher.ended:
             return None
-        return self._vocabulary.text(matcher.tokens[:-1]).decode(errors="replace")
+        tokens = matcher.tokens[:-1]
+        if not self._new_transcript:
+            return self._vocabulary.text(tokens).decode(errors="replace")
+        transcript = self._new_transcript()
+        return (b"".join(map(transcript.read, tokens)) + transcript.finish()).decode(
+            errors="replace"
+        )
 
     def _write_marker(self, matcher: Matcher) -> bool:
         if not self._markers or self._chance.random() > MARKER_CHANCE:
@@ -100,6 +108,8 @@ def _kind(token: bytes) -> int:
         return _WORD
     if token == b'"':
         return _ENDING
+    if token in (b"\\", b"\t"):
+        return _OTHER
     if len(token) == 1 and token in b"]})>;'\n":
         return _BRACKET
     return _PUNCTUATION if len(token) == 1 and b" " <= token <= b"~" else _OTHER

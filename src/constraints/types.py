@@ -9,12 +9,16 @@ GrammarFormat = Literal["lark", "gbnf", "structural_tag"]
 
 @dataclass(frozen=True)
 class JsonStyle:
-    """How JSON is written. With no option set: `{"a": 1, "b": 2}`."""
+    """How JSON is written. With no option set, the model lays it out as it likes."""
 
     whitespace_pattern: str | None = None
     # True is compact JSON. False is what clients send for "unset", so it changes nothing.
     disable_any_whitespace: bool = False
     disable_additional_properties: bool = False
+
+    @property
+    def is_free(self) -> bool:
+        return self.whitespace_pattern is None and not self.disable_any_whitespace
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Constraint:
     # JSON text for a schema, a list of choices or a structural tag. Not yet parsed or trusted.
     source: str
     style: JsonStyle = JsonStyle()
+    # The prompt does not end in whitespace, so the model may put some before its answer.
+    spaced: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,11 +39,16 @@ class Plan:
 
     format: GrammarFormat
     grammar: str
-    # Rules that a grammar cannot hold, in the form that `Guard.start` reads.
+    # Rules that a grammar cannot hold, in the form that `compile_guard` reads.
     guard: str | None = None
     # Only the final check enforces some keyword, so no text may leave before it has passed.
     withhold: bool = False
-    # Object keys in the order that the grammar writes them: a hint for drafting the next one.
+    # Object keys in their declared order: a hint for drafting the next one.
     keys: tuple[str, ...] = ()
     # For `stencil check`: what was narrowed or left to the final check, and where.
     notes: tuple[str, ...] = ()
+    # For a text with JSON in it: the grammar of its plain spelling, which `Outline` reads.
+    outline: str | None = None
+    style: JsonStyle = JsonStyle()
+    # A space at the start of the text is not part of the answer.
+    drops_space: bool = False

@@ -1,14 +1,17 @@
 """A tokenizer, in the forms that the grammar engines need."""
 
+import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
 from llguidance import LLTokenizer, TokenizerWrapper
+
+ENDS_NUMBER = re.compile(rb"\d[\s,\]}]")
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,21 @@ class TokenTable:
         return [self._ids[bytes([byte])] for byte in text if bytes([byte]) in self._ids]
 
 
+def _packed(bits: Any) -> Any:
+    return np.packbits(np.pad(bits, (0, -len(bits) % 32)), bitorder="little").view(np.int32)
+
+
 class Vocabulary:
-    def __init__(self, tokenizer: LLTokenizer) -> None:
+    def __init__(self, tokenizer: LLTokenizer, added: Iterable[int] = ()) -> None:
+        """`added` has the added tokens that the tokenizer takes for text, such as <think>."""
+        self._added = list(added)
         self.llguidance = tokenizer
         self.size = tokenizer.vocab_size
         self.eos = tokenizer.eos_token
         self.tokens = [tokenizer.decode_bytes([token]) for token in range(self.size)]
         self.spell = lru_cache(4096)(tokenizer.tokenize_bytes)
+        self.bytes_after = lru_cache(4096)(self._bytes_after)
+        self.mask_of = lru_cache(16)(self._mask_of)
 
     @classmethod
     def from_table(cls, table: TokenTable) -> "Vocabulary":
@@ -56,6 +67,7 @@ class Vocabulary:
     def build_indexes(self) -> None:
         """Otherwise the first request to need each would wait for it."""
         _ = self.xgrammar, self.line_breaks, self.first_bytes, self.special
+        _ = self._spaced, self.respelling, self.fillers, self.markup
 
     def table(self) -> TokenTable:
         return TokenTable(self.tokens, sorted(self.special), self.eos)
@@ -77,9 +89,64 @@ class Vocabulary:
     def ids_of(self, text: bytes) -> Iterator[int]:
         return takewhile(lambda token: self.tokens[token] == text, self.starting_with(text))
 
+    def has(self, text: bytes) -> bool:
+        return next(self.ids_of(text), None) is not None
+
+    def _bytes_after(self, text: bytes) -> bytes:
+        """The bytes with which some token goes on from `text`."""
+        found, order = bytearray(), self._alphabetical
+        while not found or found[-1] < 255:
+            lowest = text + bytes([found[-1] + 1 if found else 0])
+            place = bisect_left(order, lowest, key=self.tokens.__getitem__)
+            if place == self.size or not self.tokens[order[place]].startswith(text):
+                break
+            found.append(self.tokens[order[place]][len(text)])
+        return bytes(found)
+
+    def _mask_of(self, first_bytes: bytes, inverted: bool = False) -> Any:
+        """A bit for each token that begins with one of these bytes, or with another."""
+        found = np.isin(self.first_bytes, list(first_bytes)) != inverted
+        return _packed(found & (self.first_bytes >= 0))
+
+    @cached_property
+    def fillers(self) -> Any:
+        """A bit for each token that is only whitespace, or has a backslash."""
+        return _packed([text.isspace() or b"\\" in text for text in self.tokens])
+
+    def spaced(self, prefix: bytes) -> Any:
+        """The tokens with whitespace that begin with `prefix` if all whitespace is left out."""
+        texts, tokens = self._spaced
+        prefix = b"".join(prefix.split())
+        return tokens[bisect_left(texts, prefix) : bisect_left(texts, prefix + b"\xff")]
+
+    @cached_property
+    def _spaced(self) -> tuple[list[bytes], Any]:
+        squeezed = ((b"".join(text.split()), token) for token, text in enumerate(self.tokens))
+        found = sorted(pair for pair in squeezed if pair[0] != self.tokens[pair[1]])
+        return [text for text, _ in found], np.array([token for _, token in found], dtype=np.int64)
+
+    @cached_property
+    def respelling(self) -> Any:
+        """The tokens that can hold an escape or a number's end, which JSON spells in many ways."""
+        found = [
+            b"\\u" in text or b"\\/" in text or ENDS_NUMBER.search(text) for text in self.tokens
+        ]
+        return np.flatnonzero(list(map(bool, found)))
+
     @cached_property
     def special(self) -> frozenset[int]:
         return frozenset(filter(self.llguidance.is_special_token, range(self.size)))
+
+    @cached_property
+    def markup(self) -> dict[int, list[int]]:
+        """Tokens that are text to the model but special to llguidance, spelled by byte."""
+        return {
+            token: [
+                one for byte in self.tokens[token] for one in islice(self.ids_of(bytes([byte])), 1)
+            ]
+            for token in self._added
+            if token in self.special and token != self.eos
+        }
 
     @cached_property
     def first_bytes(self) -> Any:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from vllm.v1.request import RequestStatus
 
 from triton_stencil.decoding.grammars import RequestGrammar, grammar_of
-from triton_stencil.decoding.protocol import DEAD_END, WHOLE_AT_LIMIT, Counters
+from triton_stencil.decoding.protocol import WHOLE_AT_LIMIT, Counters
 
 # The mixins go in front of whichever scheduler class the engine would have used.
 if TYPE_CHECKING:
@@ -33,9 +33,13 @@ class Constrained(AnyScheduler):  # type: ignore[misc]
         valid = sampled[: grammar.consume_prefix(sampled)]
         grammar.unreported += len(valid)
         if len(valid) < len(sampled) and not grammar.matcher.ended:
-            request.status = RequestStatus.FINISHED_STOPPED
-            request.stop_reason = DEAD_END + grammar.failure()
-            return [], True
+            stopped = False
+            if valid:
+                valid, stopped = super()._update_request_with_output(request, valid, **options)
+            if not stopped:
+                request.status = RequestStatus.FINISHED_STOPPED
+                request.stop_reason = grammar.stop_reason(sampled[len(valid)])
+            return valid, True
         tokens, stopped = super()._update_request_with_output(request, valid, **options)
         return tokens, settle_ending(request, grammar, stopped)
 
@@ -43,7 +47,8 @@ class Constrained(AnyScheduler):  # type: ignore[misc]
 def settle_ending(request: Any, grammar: RequestGrammar, stopped: bool) -> bool:
     """Add the grammar's view to vLLM's of whether and why the request has ended."""
     matcher = grammar.matcher
-    if len(matcher.tokens) != request.num_output_tokens:  # A limit fell among the new tokens.
+    written = len(matcher.tokens) - grammar.inherited
+    if written != request.num_output_tokens:  # A limit fell among the new tokens.
         return stopped
     if matcher.ended:
         request.status = RequestStatus.FINISHED_STOPPED

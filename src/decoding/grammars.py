@@ -12,11 +12,14 @@ from cachetools import LRUCache
 from vllm.logger import init_logger
 
 from triton_stencil import compat
-from triton_stencil.constraints.engines import Parser, allow, compile_grammar, empty_mask
+from triton_stencil.constraints.engines import Parser, allow, empty_mask
 from triton_stencil.constraints.matcher import Matcher, TokenRules
+from triton_stencil.constraints.parsers import compile_plan
+from triton_stencil.constraints.spelling.parser import JsonParser
 from triton_stencil.constraints.thinking import ThinkingMatcher
-from triton_stencil.constraints.types import GrammarFormat, Plan
+from triton_stencil.constraints.types import Plan
 from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.decoding.protocol import DEAD_END, NUMBER_TOO_LONG, RETRACT
 from triton_stencil.structured import take_plan
 
 # Under "vllm", so that it follows the operator's logging set-up.
@@ -37,6 +40,9 @@ class RequestGrammar:
         self.matcher = matcher
         self._width = width
         self.keys = plan.keys
+        self.json = matcher.parser if isinstance(matcher.parser, JsonParser) else None
+        # How many of the matcher's tokens an earlier request wrote. They are in this one's prompt.
+        self.inherited = 0
         # llguidance allows only the usual spelling of forced text. Holding xgrammar to it as well
         # keeps an answer the same whether or not there was room to jump.
         self._narrow = canonical and plan.format != "lark"
@@ -61,6 +67,22 @@ class RequestGrammar:
         if failure := self._fault or self.matcher.parser.failure():
             self.on_failure()
         return failure
+
+    def resume(self, kept: list[int]) -> None:
+        """Go on from where a retraction has left the answer."""
+        self.inherited = self.consume_prefix(kept)
+        if self.json:
+            self.json.steer()
+
+    def stop_reason(self, refused: int) -> str:
+        """Why the request ends at a token that its mask had allowed."""
+        with self.contained():
+            if self.json and refused < self.matcher.vocabulary.size:
+                if self.json.overruns(refused):
+                    return NUMBER_TOO_LONG
+                if (count := self.json.retraction(refused)) is not None:
+                    return f"{RETRACT}{count}"
+        return DEAD_END + self.failure()
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         known = min(self.unreported, len(tokens))
@@ -123,7 +145,7 @@ class RequestGrammar:
         return self.matcher.ended
 
     def reset(self) -> None:
-        self.rollback(len(self.matcher.tokens))
+        self.rollback(len(self.matcher.tokens) - self.inherited)
 
 
 def grammar_of(request: Any) -> RequestGrammar | None:
@@ -142,7 +164,7 @@ class GrammarRouter:
         threading.stack_size(STACK_BYTES)
         self._threads = ThreadPoolExecutor(COMPILE_THREADS, "stencil-grammar")
         self._lock = threading.Lock()
-        self._compiled: LRUCache[tuple[GrammarFormat, str], tuple[int, Future[Any]]]
+        self._compiled: LRUCache[Plan, tuple[int, Future[Any]]]
         self._compiled = LRUCache(CACHE_WEIGHT, getsizeof=lambda entry: entry[0])
         vocabulary.build_indexes()
         manager.backend = self
@@ -151,42 +173,43 @@ class GrammarRouter:
 
     def grammar_init(self, request: Any) -> None:
         params = request.sampling_params
-        plan, thinking = take_plan(params)
-        rules = _take_rules(params)
+        plan, thinking, kept = take_plan(params)
+        rules = _take_rules(params, len(kept or ()))
         canonical = self._jumps and params.logprobs is None
         grammar: Future[RequestGrammar] = Future()
 
         def start(compiled: Future[Callable[[], Parser]]) -> None:
             try:
-                parts = (compiled.result()(), self._vocabulary, plan.guard, rules)
+                parts = (compiled.result()(), self._vocabulary, rules)
                 matcher = ThinkingMatcher(thinking, *parts) if thinking else Matcher(*parts)
                 ready = RequestGrammar(matcher, plan, canonical, self._width)
                 ready.on_failure = lambda: self._forget(plan)
+                if kept is not None:
+                    ready.resume(kept)
                 grammar.set_result(ready)
             except Exception as error:  # vLLM fails this request alone.
                 grammar.set_exception(error)
 
         request.structured_output_request.grammar = grammar
         compiling = self._compile(plan)
-        if plan.guard:  # It may compile a grammar of its own, which this thread must not wait for.
+        if kept:  # They may be thousands, which this thread must not wait for.
             compiling.add_done_callback(lambda compiled: self._threads.submit(start, compiled))
         else:
             compiling.add_done_callback(start)
 
     def _compile(self, plan: Plan) -> Future[Callable[[], Parser]]:
-        key = (plan.format, plan.grammar)
         with self._lock:
-            if key not in self._compiled:
+            if plan not in self._compiled:
                 weight = 1 + len(plan.grammar) // 32768
                 weight *= 1 if plan.format == "lark" else XGRAMMAR_WEIGHT
-                compiling = self._threads.submit(compile_grammar, *key, self._vocabulary)
-                self._compiled[key] = (min(weight, CACHE_WEIGHT // 2), compiling)
-            return self._compiled[key][1]
+                compiling = self._threads.submit(compile_plan, plan, self._vocabulary)
+                self._compiled[plan] = (min(weight, CACHE_WEIGHT // 2), compiling)
+            return self._compiled[plan][1]
 
     def _forget(self, plan: Plan) -> None:
         """A failed grammar compiles again, which must not be on the thread that admits requests."""
         with self._lock:
-            self._compiled.pop((plan.format, plan.grammar), None)
+            self._compiled.pop(plan, None)
 
     def allocate_token_bitmask(self, max_num_seqs: int) -> Any:
         return torch.full((max_num_seqs, self._width), -1, dtype=torch.int32)
@@ -195,12 +218,12 @@ class GrammarRouter:
         self._threads.shutdown(cancel_futures=True)
 
 
-def _take_rules(params: Any) -> TokenRules:
+def _take_rules(params: Any, inherited: int) -> TokenRules:
     """Move the token rules from the sampler to the matcher, which sees where they conflict."""
     allowed = params.allowed_token_ids
     rules = TokenRules(
         stop_tokens=frozenset(params.stop_token_ids or ()),
-        min_tokens=params.min_tokens,
+        min_tokens=params.min_tokens and params.min_tokens + inherited,
         bad_words=params.bad_words_token_ids or (),
         allowed_tokens=None if allowed is None else frozenset(allowed),
     )

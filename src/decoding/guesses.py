@@ -16,8 +16,8 @@ CHANCES = {
     "forced": 0.99,
     "forced tail": 0.98,
     "confirmed": 0.95,
+    "layout": 0.8,
     "rehearsed": 0.55,
-    "open string": 0.85,
     "key": 0.65,
     "rest of word": 0.98,
     "rest of name": 0.96,
@@ -129,7 +129,7 @@ class Guesser:
             yield forced[0], "forced"
         hunches = self._repeated_text(recent)
         if self._values:
-            hunches = self._values.hunches(self._vocabulary.text(recent), hunches)
+            hunches = self._values.hunches(self._vocabulary.text(recent), hunches, self._text)
         for hunch in hunches:
             tokens = self._vocabulary.spell(hunch.text[:SPELLED_BYTES])
             if self._allows(tokens if hunch.must_fit else tokens[:1]):
@@ -143,5 +143,7 @@ class Guesser:
                 place = self._text.rfind(text, start, len(self._text) - 1)
                 if place >= 0:
                     end = place + len(text)
-                    yield Hunch(bytes(self._text[end : end + SPELLED_BYTES]), kind)
+                    yield Hunch(
+                        bytes(self._text[end : end + SPELLED_BYTES]), kind, is_laid_out=True
+                    )
                     return

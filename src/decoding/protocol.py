@@ -8,6 +8,9 @@ KEY = "stencil"
 # Stop reasons. A user's stop string cannot hold a NUL, so it is never taken for one of these.
 WHOLE_AT_LIMIT = "\0whole"
 DEAD_END = "\0dead end: "
+NUMBER_TOO_LONG = "\0number too long"
+# With a count: the answer is to go on from before that many of its last tokens.
+RETRACT = "\0retract "
 
 # The method that the plug-in adds to vLLM's engine core.
 READ_COUNTERS = "stencil_counters"

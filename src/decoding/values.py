@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from triton_stencil.constraints.engines import allowed_tokens
+from triton_stencil.constraints.spelling.lexer import WHITESPACE
+from triton_stencil.constraints.spelling.outline import VALUE
 from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.decoding.source import Candidate, Source, words_in
 
@@ -21,6 +23,7 @@ OPTION_BYTES = 12
 INVENTION_BYTES = 24
 # After this much text without a quote, only what is repeated can be guessed.
 PROSE_BYTES = 200
+WRITTEN_BYTES = 512
 
 OPEN_STRING = re.compile(rb'(?:": ?|[\[,] ?|\A)"([^"]*)\Z')
 OPEN_KEY = re.compile(rb'(?:\{|, ?)"([^"]*)\Z')
@@ -44,6 +47,8 @@ class Hunch(NamedTuple):
     kind: str
     # Whether the grammar has to allow all of the text, rather than only its first token.
     must_fit: bool = False
+    # Whether it has the model's own whitespace. Otherwise JSON is in its plain spelling.
+    is_laid_out: bool = False
 
 
 class Values:
@@ -55,8 +60,29 @@ class Values:
         self._grammar = grammar
         self._keys = [key.encode() for key in grammar.keys]
 
-    def hunches(self, written: bytes, repeats: Iterator[Hunch]) -> Iterator[Hunch]:
+    def hunches(
+        self, written: bytes, repeats: Iterator[Hunch], context: bytearray
+    ) -> Iterator[Hunch]:
         """Likeliest first. `repeats` are those from an earlier match of the recent text."""
+        if (json := self._grammar.json) is None:
+            yield from self._plain_hunches(written, repeats)
+            return
+        position = json.transcript.position
+        if position.in_value:
+            plain = json.transcript.outline.text[-WRITTEN_BYTES:]
+            written = bytes(plain).replace(VALUE, b"") + position.word
+        is_inline = position.layout.object_gap is None and (
+            context.rfind(b'{"') > context.rfind(b"{\n")
+        )
+        for hunch in self._plain_hunches(written, repeats):
+            if hunch.is_laid_out:
+                yield hunch
+                continue
+            text, is_guessed = json.laid_out(hunch.text, is_inline)
+            kind = "layout" if is_guessed and hunch.kind == "forced tail" else hunch.kind
+            yield Hunch(text, kind, hunch.must_fit)
+
+    def _plain_hunches(self, written: bytes, repeats: Iterator[Hunch]) -> Iterator[Hunch]:
         tail = self._grammar.matcher.forced_bytes()
         end = written[-PROSE_BYTES:]
         if len(end) == PROSE_BYTES and b'"' not in end and not tail:
@@ -80,8 +106,6 @@ class Values:
             yield from self._copy(numbers, must_fit=True)
         if not string or len(string[1]) < OPTION_BYTES:
             yield from self._options(written, repeats, bool(string))
-        if tail == b" ":
-            yield Hunch(b' "', "open string")
         if tail:
             yield Hunch(tail, "forced tail")
         elif string and not string[1]:  # Earlier values are no guide to a new one.
@@ -164,7 +188,7 @@ class Values:
             alone = [mention for mention in mentions if not mention[1]] == [best]
             yield Hunch(best[-1], "sole mention" if alone else "mention")
         if options:
-            yield from (Hunch(r.text, "as before") for r in repeats if r.kind == "long match")
+            yield from (r._replace(kind="as before") for r in repeats if r.kind == "long match")
             # Sorted, "true" comes after "false", and what closes a value after what fills it.
             filling = [text for text in options if not text.rstrip().endswith((b"}", b"]"))]
             kind = "one of two" if len(options) <= 2 else "one of several"
@@ -172,10 +196,18 @@ class Values:
 
     def _branches(self) -> list[tuple[bytes, int]]:
         """The longest first token of each way on, where there are only a few."""
-        allowed = allowed_tokens(self._grammar.mask())
+        mask, json = self._grammar.mask(), self._grammar.json
+        if json:  # Whitespace and escapes are no ways of their own.
+            mask = mask & ~self._vocabulary.fillers[: len(mask)]
+        allowed = allowed_tokens(mask)
         if len(allowed) > MAX_OPTION_TOKENS:
             return []
-        texts = sorted((self._vocabulary.tokens[token], token) for token in allowed.tolist())
+        found = {self._vocabulary.tokens[token]: token for token in allowed.tolist()}
+        if json and (position := json.transcript.position).in_value and position.escape is None:
+            plain = {text.lstrip(WHITESPACE): token for text, token in found.items()}
+            allows = json.transcript.outline.allows
+            found = {text: token for text, token in plain.items() if allows(position.word + text)}
+        texts = sorted(found.items())
         # An option is allowed in each of its prefixes.
         longest = [
             (text, token)

@@ -5,10 +5,12 @@ from typing import Any
 
 from triton_stencil.chat.calls import CallReader
 from triton_stencil.chat.family import Family
-from triton_stencil.decoding.protocol import DEAD_END, WHOLE_AT_LIMIT
+from triton_stencil.constraints.spelling.lexer import MAX_EXPONENT, MAX_NUMBER_LENGTH
+from triton_stencil.decoding.protocol import DEAD_END, NUMBER_TOO_LONG, WHOLE_AT_LIMIT
 from triton_stencil.engine.delta import Delta
 from triton_stencil.engine.job import Job
 from triton_stencil.engine.logprobs import LogprobReader
+from triton_stencil.engine.outputs import Output
 from triton_stencil.engine.plans import Plans
 from triton_stencil.engine.reader import TokenReader
 from triton_stencil.engine.stops import cut_by_stop
@@ -21,7 +23,7 @@ class Answer:
         self._job = job
         self._family = family
         self._reader = TokenReader(job, family) if job.reads_tokens else None
-        self._logprobs = LogprobReader(family.vocabulary)
+        self._logprobs = LogprobReader(family.vocabulary, job.drops_space)
         self._cumulative_logprob = 0.0
         self._content: list[str] = []
         # The stop string that ended it, if one did.
@@ -31,18 +33,17 @@ class Answer:
     def _calls(self) -> CallReader | None:
         return self._reader.calls if self._reader else None
 
-    def read(self, output: Any) -> Delta:
-        """What vLLM's output adds. At a stop string the delta can finish before vLLM does."""
-        completion = output.outputs[0]
-        tokens, stop = list(completion.token_ids), completion.stop_reason
-        has_end_token = completion.finish_reason == "stop" and not isinstance(stop, str)
+    def read(self, output: Output) -> Delta:
+        """What the output adds. At a stop string the delta can finish before vLLM does."""
+        tokens, stop = output.tokens, output.stop_reason
+        has_end_token = output.finish_reason == "stop" and not isinstance(stop, str)
         text_tokens = tokens[:-1] if has_end_token else tokens
-        failure = self._failure(completion) if output.finished else None
+        failure = self._failure(output) if output.finish_reason else None
         if self._reader:
-            delta = self._reader.read(text_tokens, last=output.finished and not failure)
+            delta = self._reader.read(text_tokens, last=bool(output.finish_reason and not failure))
             self._stop = self._reader.stop
         else:
-            delta = Delta(completion.text)
+            delta = Delta(output.text)
             if isinstance(stop, str) and self._job.request.sampling.include_stop_str_in_output:
                 delta.text += stop
         if self._stop:
@@ -51,20 +52,25 @@ class Answer:
             raise failure
         else:
             delta.num_tokens = len(tokens)
-            delta.finish_reason = "stop" if stop == WHOLE_AT_LIMIT else completion.finish_reason
+            delta.finish_reason = "stop" if stop == WHOLE_AT_LIMIT else output.finish_reason
         if delta.finish_reason == "stop" and self._calls and self._calls.called:
             delta.finish_reason = "tool_calls"
-        delta.num_input_tokens = len(output.prompt_token_ids)
-        if completion.logprobs:
-            self._score(delta, tokens[: delta.num_tokens], completion.logprobs, len(text_tokens))
+        delta.num_input_tokens = len(self._job.prompt["prompt_token_ids"])
+        if output.logprobs:
+            self._score(delta, tokens[: delta.num_tokens], output.logprobs, len(text_tokens))
         delta.cumulative_logprob = self._cumulative_logprob
         self._content.append(delta.text)
         return delta
 
-    def _failure(self, completion: Any) -> StencilError | None:
-        reason, stop = completion.finish_reason, completion.stop_reason
+    def _failure(self, output: Output) -> StencilError | None:
+        reason, stop = output.finish_reason, output.stop_reason
         if reason not in ("stop", "length"):
             return StencilError(f"the engine ended the request ({reason})")
+        if stop == NUMBER_TOO_LONG:
+            return Violation(
+                f"{self._field}: the model's number ran past {MAX_NUMBER_LENGTH} characters or an "
+                f"exponent of {MAX_EXPONENT}; retry, or ask for a string"
+            )
         if isinstance(stop, str) and stop.startswith(DEAD_END):
             return self._dead_end(stop.removeprefix(DEAD_END))
         return None

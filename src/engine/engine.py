@@ -19,7 +19,7 @@ from triton_stencil.engine.answer import Answer
 from triton_stencil.engine.defaults import Defaults
 from triton_stencil.engine.delta import Delta, Emit
 from triton_stencil.engine.job import Job, JobMaker
-from triton_stencil.engine.params import sampling_params
+from triton_stencil.engine.outputs import generate
 from triton_stencil.engine.plans import Plans
 from triton_stencil.engine.settings import Settings
 from triton_stencil.engine.supervisor import STOPPED, Supervisor
@@ -63,7 +63,7 @@ class Engine:
         settings, tokenizer = self._settings, compat.tokenizers.tokenizer_of(llm)
         defaults = Defaults.read(llm, settings.engine, self._log)
         vocabulary = compat.tokenizers.vocabulary_of(tokenizer, llm.model_config)
-        plans = Plans(self._compilers, vocabulary.table(), self._tally)
+        plans = Plans(self._compilers, vocabulary, self._tally)
         own = settings.own
         family = Family.of(
             tokenizer,
@@ -130,8 +130,8 @@ async def _run_choice(llm: Any, jobs: JobMaker, job: Job, choice: int, emit: Emi
     """Go on until the choice has text that passes the final check, or has used its attempts."""
     attempts = 1 if job.streams else ATTEMPTS  # What was streamed cannot be taken back.
     for attempt in range(attempts):
-        answer, params = Answer(job, jobs.family), sampling_params(job, choice, attempt)
-        outputs = llm.generate(job.prompt, params, uuid.uuid4().hex, lora_request=job.adapter)
+        answer = Answer(job, jobs.family)
+        outputs = generate(llm, job, jobs.family.vocabulary, choice, attempt)
         unsent = Delta(job.echo)
         try:
             async with aclosing(outputs):  # Leaving it early aborts the generation.
@@ -141,7 +141,7 @@ async def _run_choice(llm: Any, jobs: JobMaker, job: Job, choice: int, emit: Emi
                         emit(choice, delta)
                         continue
                     unsent.extend(delta)
-                    if delta.finish_reason and not output.finished:
+                    if delta.finish_reason and not output.finish_reason:
                         break
             await answer.check(unsent, jobs.plans)
         except Violation:

@@ -8,6 +8,7 @@ from triton_stencil import compat
 from triton_stencil.chat import conversation
 from triton_stencil.chat.family import Family
 from triton_stencil.chat.tools import Calling, plan_calls
+from triton_stencil.constraints.parsers import NewTranscript
 from triton_stencil.constraints.thinking import Thinking
 from triton_stencil.constraints.types import Plan
 from triton_stencil.engine import limits
@@ -33,6 +34,8 @@ class Job:
     # vLLM's detokenizer would copy the prompt into the answer.
     prompt_leaks: bool = False
     bad_words: BadWords = field(default_factory=BadWords)
+    # None where the text is the tokens as they were written.
+    new_transcript: NewTranscript | None = None
 
     @property
     def streams(self) -> bool:
@@ -45,6 +48,11 @@ class Job:
     def reads_tokens(self) -> bool:
         """Whether we make the text and apply the stop strings. Otherwise vLLM does."""
         return bool(self.plan or self.calling or self.thinking or self.prompt_leaks)
+
+    @property
+    def drops_space(self) -> bool:
+        """Whether a space before a choice or a match is taken off. JSON has room for one."""
+        return bool(self.plan and self.plan.drops_space and not self.plan.outline)
 
     def hidden_tokens(self, family: Family) -> frozenset[int]:
         """The tokens that add nothing to the answer's text."""
@@ -69,10 +77,6 @@ class JobMaker:
         if sampling.messages or sampling.tools:
             self.family.require_chat()
             chat, calling = await asyncio.to_thread(self._read_chat, request)
-        plan = await self._plan(request, calling)
-        bad_words = await self._bad_words(sampling.bad_words)
-        if plan is None:
-            limits.check_token_rules(llm, sampling, bad_words)
         source = "messages" if sampling.messages else "text_input"
         try:
             if sampling.messages:
@@ -85,14 +89,25 @@ class JobMaker:
         if not tokens:
             raise InvalidRequest(f"{source}: is empty; give the model some text to continue")
         thinking = None
-        if sampling.messages or plan:
+        if sampling.messages or request.stated or (calling and calling.stated):
             may_begin = bool(sampling.messages) and not conversation.thinking_is_off(sampling)
             thinking = self.family.thinking(tokens, may_begin)
+        spaced = not (thinking or self.family.vocabulary.tokens[tokens[-1]][-1:].isspace())
+        plan = await self._plan(request, calling, spaced)
+        # Logprobs have to line up with the text.
+        respells = (
+            await self.plans.transcripts(plan) if plan and sampling.logprobs is None else None
+        )
+        bad_words = await self._bad_words(sampling.bad_words)
+        if plan is None:
+            limits.check_token_rules(llm, sampling, bad_words)
         echo = request.prompt if request.echo else ""
         if request.echo and sampling.messages:
             echo = self.family.vocabulary.text(tokens).decode(errors="replace")
         leaks = compat.frontend.detokenizer_leaks(tokens, self.family.vocabulary)
-        return Job(request, prompt, plan, thinking, calling, adapter, echo, leaks, bad_words)
+        return Job(
+            request, prompt, plan, thinking, calling, adapter, echo, leaks, bad_words, respells
+        )
 
     def _with_defaults(self, request: GenerationRequest) -> GenerationRequest:
         is_chat = bool(request.sampling.messages)
@@ -116,9 +131,11 @@ class JobMaker:
             calling = plan_calls(sampling, request.stated, self.family, request.style)
         return conversation.vllm_request(sampling), calling
 
-    async def _plan(self, request: GenerationRequest, calling: Calling | None) -> Plan | None:
+    async def _plan(
+        self, request: GenerationRequest, calling: Calling | None, spaced: bool
+    ) -> Plan | None:
         if calling is None:
-            return await self.plans.plan(request.stated) if request.stated else None
+            return await self.plans.plan(request.stated, spaced) if request.stated else None
         if calling.stated is None:
             await self._plan_parts(request, calling)
             return None

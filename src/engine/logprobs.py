@@ -8,7 +8,9 @@ from triton_stencil.engine.delta import Logprob
 
 
 class LogprobReader:
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, drops_space: bool = False) -> None:
+        """With `drops_space`, the first token loses its space, as the text does."""
+        self._drops_space = drops_space
         self._tokens = vocabulary.tokens
         # The bytes of a character that the sampled tokens have begun.
         self._begun = b""
@@ -19,6 +21,8 @@ class LogprobReader:
         begun = self._begun
         for token in dict.fromkeys([sampled, *position]):
             data, entry = self._tokens[token], position[token]
+            if token == sampled and self._drops_space:
+                data, self._drops_space = data.removeprefix(b" "), False
             text, used = utf_8_decode(begun + data, "replace", False)
             if token == sampled:
                 self._begun = (begun + data)[used:]

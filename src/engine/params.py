@@ -15,7 +15,8 @@ LOGIT_BIAS_LIMIT = 100.0
 NO_SEED = -1
 
 
-def sampling_params(job: Job, choice: int, attempt: int) -> Any:
+def sampling_params(job: Job, choice: int, attempt: int, kept: list[int] | None = None) -> Any:
+    """After a retraction, `kept` has the tokens that an earlier request of this attempt wrote."""
     request = job.request
     fields = request.sampling.for_vllm()
     fields.pop("bad_words", None)
@@ -25,7 +26,10 @@ def sampling_params(job: Job, choice: int, attempt: int) -> Any:
     if job.reads_tokens:
         fields |= {"detokenize": False, "stop": None}
     if job.plan:
-        fields |= sampling_fields(job.plan, job.thinking)
+        fields |= sampling_fields(job.plan, job.thinking, kept)
+    for name in ("min_tokens", "max_tokens"):
+        if kept and fields.get(name):
+            fields[name] = max(0, fields[name] - len(kept))
     if "cumulative_logprob" in request.outputs and fields.get("logprobs") is None:
         fields["logprobs"] = 0
     if bias := fields.get("logit_bias"):

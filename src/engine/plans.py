@@ -4,13 +4,16 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from cachetools import LRUCache
 
 from triton_stencil.constraints import pool
+from triton_stencil.constraints.parsers import NewTranscript, compile_transcript
 from triton_stencil.constraints.types import Constraint, Plan
-from triton_stencil.constraints.vocabulary import TokenTable
+from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.constraints.worker import PastLimits
 from triton_stencil.engine.tally import Tally
 from triton_stencil.errors import InvalidRequest
@@ -20,12 +23,15 @@ Result = TypeVar("Result")
 
 CACHE_BYTES = 64 << 20
 ENTRY_BYTES = 4096
+# Of the plans' text. A compiled outline takes several times that.
+OUTLINE_CACHE_BYTES = 4 << 20
 THREADS = pool.QUICK_JOBS + pool.SLOW_JOBS + 4
 
 
 class Plans:
-    def __init__(self, parent: pool.Parent, table: TokenTable, tally: Tally) -> None:
-        self._pool = pool.WorkerPool(table, parent=parent)
+    def __init__(self, parent: pool.Parent, vocabulary: Vocabulary, tally: Tally) -> None:
+        self._pool = pool.WorkerPool(vocabulary.table(), parent=parent)
+        self._vocabulary = vocabulary
         self._tally = tally
         # Apart, so that a queue of compiles never delays a finished answer.
         self._compile_threads = ThreadPoolExecutor(THREADS, "stencil-compile")
@@ -34,9 +40,11 @@ class Plans:
         self._cache: LRUCache[Constraint, tuple[Plan | str, int]]
         self._cache = LRUCache(CACHE_BYTES, getsizeof=lambda entry: entry[1])
         self._compiling: dict[Constraint, asyncio.Task[Plan | str]] = {}
+        self._transcripts: LRUCache[Plan, tuple[asyncio.Task[NewTranscript | None], int]]
+        self._transcripts = LRUCache(OUTLINE_CACHE_BYTES, getsizeof=lambda entry: entry[1])
 
-    async def plan(self, stated: Stated) -> Plan:
-        constraint = stated.constraint
+    async def plan(self, stated: Stated, spaced: bool = False) -> Plan:
+        constraint = replace(stated.constraint, spaced=spaced)
         if entry := self._cache.get(constraint):
             self._tally.add("stencil:constraint_cache_hits_total")
             outcome = entry[0]
@@ -48,6 +56,17 @@ class Plans:
         if isinstance(outcome, str):
             raise InvalidRequest(f"{stated.field}: {outcome}")
         return outcome
+
+    async def transcripts(self, plan: Plan) -> NewTranscript | None:
+        """What respells the JSON in the plan's texts."""
+        if plan.outline is None:
+            return None
+        if (entry := self._transcripts.get(plan)) is None:
+            work = partial(compile_transcript, plan, self._vocabulary)
+            compiling = asyncio.create_task(_in_thread(self._compile_threads, work))
+            size = min(ENTRY_BYTES + len(plan.grammar), OUTLINE_CACHE_BYTES // 2)
+            entry = self._transcripts[plan] = (compiling, size)
+        return await asyncio.shield(entry[0])
 
     async def check(self, stated: Stated, text: str) -> None:
         """Raises `Violation`."""
@@ -71,7 +90,11 @@ class Plans:
         finally:
             del self._compiling[constraint]
             self._tally.observe("stencil:constraint_compile_seconds", time.perf_counter() - started)
-        text = outcome if isinstance(outcome, str) else outcome.grammar + (outcome.guard or "")
+        text = (
+            outcome
+            if isinstance(outcome, str)
+            else f"{outcome.grammar}{outcome.guard}{outcome.outline}"
+        )
         size = ENTRY_BYTES + len(constraint.source) + len(text)
         self._cache[constraint] = (outcome, min(size, CACHE_BYTES // 2))
         return outcome

@@ -1,6 +1,6 @@
 """Turns one attempt's tokens into what the client gets.
 
-tokens -> thoughts split off -> bytes -> UTF-8 -> calls split off -> stop strings -> `Delta`
+tokens -> thoughts -> JSON respelled -> UTF-8 -> calls -> stop strings -> `Delta`
 """
 
 import codecs
@@ -29,6 +29,8 @@ class TokenReader:
         self._hidden_in_answer = job.hidden_tokens(family)
         self._thoughts_utf8, self._answer_utf8 = Utf8Decoder(), Utf8Decoder()
         self._count = 0
+        self._transcript = job.new_transcript and job.new_transcript()
+        self._drops_space = job.drops_space
 
         self._stops = sampling.stop or []
         scanner = partial(StopScanner, self._stops, bool(sampling.include_stop_str_in_output))
@@ -82,8 +84,13 @@ class TokenReader:
         return delta
 
     def _answer_bytes(self, tokens: list[int], last: bool) -> bytes:
-        """The one place where the answer's tokens become bytes. With `last`, no more follow."""
-        return self._vocabulary.text(tokens)
+        """The answer's tokens as the client's text. With `last`, no more follow."""
+        if transcript := self._transcript:
+            return b"".join(map(transcript.read, tokens)) + (transcript.finish() if last else b"")
+        text = self._vocabulary.text(tokens)
+        if text and self._drops_space:
+            text, self._drops_space = text.removeprefix(b" "), False
+        return text
 
     def _split_calls(self, calls: CallReader, delta: Delta, tokens: list[int], last: bool) -> None:
         self._unread_text.append(delta.text)

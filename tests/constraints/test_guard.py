@@ -4,7 +4,7 @@ from random import Random
 import pytest
 from constraints.schema.texts import Texts
 
-from triton_stencil.constraints.guard import Guard
+from triton_stencil.constraints.guard import compile_guard
 from triton_stencil.constraints.schema import schema_checker
 from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
 
@@ -16,8 +16,9 @@ def set_of(items, least=0):
 
 
 def bans(schema, text, token, **style):
-    guard = Guard.start(Texts(schema, **style).plan.guard).feed(text.encode())
-    return token.encode().startswith(tuple(guard.forbidden()))
+    return (
+        compile_guard(Texts(schema, **style).plan.guard)().feed(text.encode()).bans(token.encode())
+    )
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,11 @@ def bans(schema, text, token, **style):
         (set_of({"type": "integer"}), "[1, 2", ", 1]", ", 10"),
         (set_of({"type": "number"}), "[1.50, 1.5", "]", "1"),
         (set_of({"type": "number"}), "[1, 1.0", ",", "5"),
-        (set_of({"type": "number"}), "[10, 1", "e", "1"),
+        (set_of({"type": "number"}), "[10, 1e1", "]", "1"),
+        (set_of({"type": "number"}), "[10, 100", ", 10]", "e"),
+        (set_of({"type": "integer"}), "[\n  1,\n  1", "\n", "0"),
+        (set_of(STR), '["é/", "\\u00E9\\/', '"', "a"),
+        ({}, '{"\\u0061": 1,\n  "a', '"', "a"),
         (set_of({"enum": ["red", "rose", "blue"]}), '["red", "r', "e", "o"),
         (set_of({"enum": ["red", "rose", "blue"]}), '["red", "rose", "', "r", "b"),
         (set_of({"format": "date"} | STR), '["2024-01-01", "2024-01-0', "1", "2"),
@@ -52,10 +57,16 @@ def test_only_sets_are_held_to_be_unique():
     assert not texts.plan.withhold
 
 
+def test_a_branch_does_not_lend_its_rules_to_another():
+    texts = Texts({"anyOf": [set_of(STR), {"items": STR, "minItems": 2}]})
+    assert texts.allows('["a", "a"]') and texts.plan.withhold
+    assert Texts({"anyOf": [{}, {"propertyNames": {"pattern": "^.$"}}]}).allows('{"a": 2, "ab": 3}')
+
+
 def test_an_earlier_state_is_not_changed_by_later_text():
-    before = Guard.start(Texts(set_of({"enum": ["a", "b", "c"]})).plan.guard).feed(b'["a"')
-    assert set(before.feed(b', "b", "').forbidden()) >= {b"a", b"b"}
-    assert b"b" not in before.feed(b', "c", "').forbidden()
+    before = compile_guard(Texts(set_of({"enum": ["a", "b", "c"]})).plan.guard)().feed(b'["a"')
+    assert all(map(before.feed(b', "b", "').bans, [b"a", b"b"]))
+    assert not before.feed(b', "c", "').bans(b"b")
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +98,7 @@ CROWDED = [
 )
 def test_a_repetitive_writer_meets_no_duplicate_and_no_dead_end(schema, style, spanning_tokens):
     texts = Texts(schema, spanning_tokens, **style)
-    written = [texts.walk(Random(seed), 600, greedy=seed % 4 / 4) for seed in range(12)]
+    written = [texts.walk(Random(seed), 600, seed % 4 / 4, plain=True) for seed in range(12)]
     assert any(written)
     for text in filter(None, written):
         schema_checker(texts.source)(text)

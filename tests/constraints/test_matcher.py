@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from triton_stencil.constraints.compile import plan_constraint
-from triton_stencil.constraints.engines import compile_grammar, empty_mask
+from triton_stencil.constraints.engines import empty_mask
 from triton_stencil.constraints.matcher import Matcher, TokenRules
+from triton_stencil.constraints.parsers import compile_plan
 from triton_stencil.constraints.thinking import Thinking, ThinkingMatcher
 from triton_stencil.constraints.types import Constraint
 from triton_stencil.constraints.vocabulary import Vocabulary
@@ -29,7 +30,7 @@ THINKINGS = [None, Thinking(*b"<>", begun=True), Thinking(*b"<>", begun=False)]
 
 def start(constraint, rules=RULES[0], thinking=None):
     plan = plan_constraint(constraint, BYTES)
-    parts = (compile_grammar(plan.format, plan.grammar, BYTES)(), BYTES, plan.guard, rules)
+    parts = (compile_plan(plan, BYTES)(), BYTES, rules)
     return ThinkingMatcher(thinking, *parts) if thinking else Matcher(*parts)
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from support.schemas import record, string
 from triton_stencil.constraints.compile import plan_constraint
-from triton_stencil.constraints.engines import compile_grammar
 from triton_stencil.constraints.matcher import Matcher
+from triton_stencil.constraints.parsers import compile_plan
 from triton_stencil.constraints.types import Constraint
 from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.decoding.grammars import RequestGrammar
@@ -21,8 +21,8 @@ PERSON = record(name=string(30), age=AGE, city=string(30))
 
 def begin(prompt, schema):
     plan = plan_constraint(Constraint("json", json.dumps(schema)), BYTES)
-    parser = compile_grammar(plan.format, plan.grammar, BYTES)()
-    grammar = RequestGrammar(Matcher(parser, BYTES, plan.guard), plan, True, 9)
+    parser = compile_plan(plan, BYTES)()
+    grammar = RequestGrammar(Matcher(parser, BYTES), plan, True, 9)
     return grammar, Guesser(BYTES, list(prompt.encode()), grammar)
 
 
@@ -75,7 +75,13 @@ def guess_on(grammar, guesser, written=""):
     ],
 )
 def test_values_are_taken_from_the_prompt_in_its_order(prompt, schema, expected):
-    assert guess_on(*begin(prompt, schema)) == json.dumps(expected)
+    assert guess_on(*begin(prompt, schema)) == json.dumps(expected, indent=2)
+
+
+def test_the_layout_is_guessed_from_the_prompt_until_the_answer_shows_one():
+    prompt, schema = 'Like {"n": null}, count: 7', record(n=AGE)
+    assert guess_on(*begin(prompt, schema)) == '{"n": 7}'
+    assert guess_on(*begin(prompt, schema), '{\n\t"') == '{\n\t"n": 7\n}'
 
 
 @pytest.mark.parametrize(
@@ -115,10 +121,10 @@ def test_a_value_keeps_the_case_that_it_began_in():
 
 def test_what_a_voided_draft_sampled_is_guessed_next_time():
     schema = record(size={"enum": [1, 2, 3, 4]})
-    assert guess_on(*begin("Go", schema)) != '{"size": 2}'
+    assert guess_on(*begin("Go", schema), '{"') != '{"size": 2}'
     grammar, guesser = begin("Go", schema)
     guesser.rehearse([(list(b'{"size": '), ord("2"))])
-    assert guess_on(grammar, guesser) == '{"size": 2}'
+    assert guess_on(grammar, guesser, '{"') == '{"size": 2}'
 
 
 def test_a_kind_of_guess_that_keeps_failing_loses_its_chance():

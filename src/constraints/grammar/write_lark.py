@@ -1,20 +1,58 @@
 """Writes a grammar for llguidance."""
 
+from collections.abc import Callable
+from itertools import chain
+
 from triton_stencil.constraints.grammar.model import Call, Grammar, Terminal, Tokens, Value
+from triton_stencil.constraints.grammar.tokens import MAX_SPELLED
 from triton_stencil.constraints.grammar.values import naming
 from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.terminal import quantifier, terminal
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.schema import plan_schema
+from triton_stencil.constraints.spelling.outline import SPECIAL_START
 from triton_stencil.constraints.types import JsonStyle, Plan
 
 
 def write_lark(grammar: Grammar, style: JsonStyle) -> Plan:
     """For a grammar whose text is all in terminals. Raises `InvalidRequest` for a bad schema."""
-    names = {name: f"r{number}" for number, name in enumerate(grammar.rules)}
-    lexemes: dict[tuple[str, bool], str] = {}
-    schemas: dict[str, tuple[str, Plan]] = {}
+    schemas: dict[str, Plan] = {}
     notes: list[str] = []
+    for node in grammar.nodes():
+        if isinstance(node, Value) and node.schema not in schemas:
+            with naming(node):
+                schemas[node.schema] = plan_schema(node.schema, style, alone=False)
+            notes += [f"{node.place}: {note}" for note in schemas[node.schema].notes]
+    plans = schemas.values()
+    outlines = {schema: plan.outline or "" for schema, plan in schemas.items()}
+    return Plan(
+        "lark",
+        _text(grammar, {schema: plan.grammar for schema, plan in schemas.items()}, _by_id),
+        # A guard follows a whole JSON text, so here its rules are left to the final check.
+        withhold=any(plan.withhold or plan.guard is not None for plan in plans),
+        keys=tuple(key for plan in plans for key in plan.keys),
+        notes=tuple(notes),
+        outline=_text(grammar, outlines, _in_outline) if schemas else None,
+        style=style,
+    )
+
+
+def _by_id(tokens: Tokens) -> str:
+    return f"<[{','.join(f'{span[0]}-{span[-1]}' for span in tokens.ids)}]>"
+
+
+def _in_outline(tokens: Tokens) -> str:
+    few = sum(map(len, tokens.ids)) <= MAX_SPELLED
+    ids = "|".join(map(str, chain.from_iterable(tokens.ids))) if few else "[0-9]+"
+    return f"({SPECIAL_START} /({ids});/)"
+
+
+def _text(grammar: Grammar, values: dict[str, str], write_tokens: Callable[[Tokens], str]) -> str:
+    """`values` has the grammar of each schema."""
+    names = {name: f"r{number}" for number, name in enumerate(grammar.rules)}
+    schemas = {schema: f"json{number}" for number, schema in enumerate(values)}
+    lexemes: dict[tuple[str, bool], str] = {}
+    unordered: list[str] = []
 
     def write(node: Node) -> str:
         match node:
@@ -24,14 +62,9 @@ def write_lark(grammar: Grammar, style: JsonStyle) -> Plan:
                 name = f"{'lazy' if node.lazy else 'T'}{len(lexemes)}"
                 return lexemes.setdefault((terminal(node.pattern), node.lazy), name)
             case Tokens():
-                return f"<[{','.join(f'{span[0]}-{span[-1]}' for span in node.ids)}]>"
+                return write_tokens(node)
             case Value():
-                if node.schema not in schemas:
-                    with naming(node):
-                        plan = plan_schema(node.schema, style)
-                    schemas[node.schema] = f"json{len(schemas)}", plan
-                    notes.extend(f"{node.place}: {note}" for note in plan.notes)
-                return schemas[node.schema][0]
+                return schemas[node.schema]
             case tree.Either():
                 return f"({' | '.join(map(write, node.items))})"
             case tree.Repeat():
@@ -40,16 +73,9 @@ def write_lark(grammar: Grammar, style: JsonStyle) -> Plan:
 
     lines = [f"start: {names[grammar.start]}"]
     lines += [f"{names[name]}: {write(body)}" for name, body in grammar.rules.items()]
+    lines += unordered
     lines += [f"{name}{'[lazy]' * lazy}: {text}" for (text, lazy), name in lexemes.items()]
-    lines += [f"{name}: %lark {{\n{plan.grammar}\n}}" for name, plan in schemas.values()]
+    lines += [f"{schemas[schema]}: %lark {{\n{text}\n}}" for schema, text in values.items()]
     if grammar.ignored is not tree.NOTHING:
         lines.append(f"%ignore {terminal(grammar.ignored)}")
-    plans = [plan for _, plan in schemas.values()]
-    return Plan(
-        "lark",
-        "\n".join(lines) + "\n",
-        # A guard follows a whole JSON text, so here its rules are left to the final check.
-        withhold=any(plan.withhold or plan.guard is not None for plan in plans),
-        keys=tuple(key for plan in plans for key in plan.keys),
-        notes=tuple(notes),
-    )
+    return "\n".join(lines) + "\n"

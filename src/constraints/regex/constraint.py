@@ -10,7 +10,7 @@ from triton_stencil.constraints.regex.automaton import Automaton
 from triton_stencil.constraints.regex.flatten import explore
 from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.syntax import parse
-from triton_stencil.constraints.regex.terminal import terminal
+from triton_stencil.constraints.regex.terminal import OPTIONAL_SPACE, terminal
 from triton_stencil.constraints.regex.tree import Node, UnsupportedPattern
 from triton_stencil.constraints.types import Plan
 from triton_stencil.errors import InvalidRequest, Violation
@@ -31,10 +31,12 @@ def read_regex(pattern: str) -> Node:
     return node
 
 
-def plan_regex(pattern: str) -> Plan:
+def plan_regex(pattern: str, spaced: bool) -> Plan:
     node = read_regex(pattern)
-    grammar = f"start: TEXT\nTEXT: {terminal(without_looks(node))}\n"
-    return Plan("lark", grammar, notes=_notes(pattern, node))
+    automaton = Automaton(node)
+    spaced = spaced and not automaton.step(automaton.start, " ").formula
+    grammar = f"start: TEXT\nTEXT: {OPTIONAL_SPACE * spaced}{terminal(without_looks(node))}\n"
+    return Plan("lark", grammar, notes=_notes(pattern, node), drops_space=spaced)
 
 
 def regex_checker(pattern: str) -> Callable[[str], None]:

@@ -9,25 +9,29 @@ from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.automaton import Automaton
 from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.syntax import parse
-from triton_stencil.constraints.regex.terminal import as_json, terminal
-from triton_stencil.constraints.regex.tree import UnsupportedPattern
+from triton_stencil.constraints.regex.terminal import Spelling, as_json, terminal
+from triton_stencil.constraints.regex.tree import Node, UnsupportedPattern
 from triton_stencil.errors import InvalidRequest, Violation
 
 BACKTRACKING_SECONDS = 0.25
 
 
-@lru_cache(maxsize=1024)
-def json_string_terminal(pattern: str) -> str:
+def json_string_terminal(pattern: str, spell: Spelling = as_json) -> str:
     """A Lark atom for the escaped body of exactly the strings in which `pattern` finds a match.
 
     Raises `InvalidRequest`, or `UnsupportedPattern` for a valid pattern that no automaton holds.
     """
+    return terminal(_matching(pattern), spell)
+
+
+@lru_cache(maxsize=1024)
+def _matching(pattern: str) -> Node:
     try:
         node = tree.containing(parse(pattern, "javascript"))
     except UnsupportedPattern:
         _backtracking_searcher(pattern)  # The rest of the pattern has yet to be read.
         raise
-    return terminal(without_looks(node), as_json)
+    return without_looks(node)
 
 
 @lru_cache(maxsize=256)

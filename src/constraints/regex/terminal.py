@@ -11,8 +11,10 @@ from triton_stencil.constraints.regex.tree import Node
 # A regex for one character of a set, safe to put a quantifier after.
 Spelling = Callable[[Ranges], str]
 
+OPTIONAL_SPACE = '" "? '
 _ESCAPED_IN_JSON = charsets.union([(0, 0x1F), *charsets.of('"\\')])
 _PLAIN_IN_JSON = charsets.complement(_ESCAPED_IN_JSON)
+_SHORT_ESCAPES = dict(zip('"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
 
 
 def _character(code: int) -> str:
@@ -39,6 +41,52 @@ def as_json(ranges: Ranges) -> str:
         return as_text(plain)
     escapes = "|".join(stem + as_text(charsets.of(last)) for stem, last in endings.items())
     return rf"(?:{as_text(plain)}|\\(?:{escapes}))" if plain else rf"(?:\\(?:{escapes}))"
+
+
+@lru_cache(maxsize=4096)
+def as_any_json(ranges: Ranges) -> str:
+    """Every spelling that JSON has."""
+    plain = charsets.intersection(ranges, _PLAIN_IN_JSON)
+    short = [letter for letter, code in _SHORT_ESCAPES.items() if charsets.contains(ranges, code)]
+    escapes = [as_text(charsets.of(short))] if short else []
+    if basic := charsets.intersection(ranges, ((0, 0xFFFF),)):
+        escapes.append(f"u{_hexadecimal(basic, 4)}")
+    if astral := charsets.intersection(ranges, ((0x10000, charsets.LAST),)):
+        offsets = tuple((first - 0x10000, last - 0x10000) for first, last in astral)
+        for lows, highs in _by_remainder(offsets, 1024).items():
+            high = _hexadecimal(tuple((a + 0xD800, b + 0xD800) for a, b in highs), 4)
+            low = _hexadecimal(tuple((a + 0xDC00, b + 0xDC00) for a, b in lows), 4)
+            escapes.append(rf"u{high}\\u{low}")
+    escaped = rf"\\{_one_of(escapes)}"
+    return f"(?:{as_text(plain)}|{escaped})" if plain else f"(?:{escaped})"
+
+
+def _one_of(options: list[str]) -> str:
+    return options[0] if len(options) == 1 else f"(?:{'|'.join(options)})"
+
+
+def _by_remainder(ranges: Ranges, unit: int) -> dict[Ranges, Ranges]:
+    """Divide numbers by `unit`: for each set of remainders, the quotients that have it."""
+    remainders: dict[int, list[tuple[int, int]]] = {}
+    for first, last in ranges:
+        for quotient in range(first // unit, last // unit + 1):
+            span = max(first - quotient * unit, 0), min(last - quotient * unit, unit - 1)
+            remainders.setdefault(quotient, []).append(span)
+    groups: dict[Ranges, list[tuple[int, int]]] = {}
+    for quotient, spans in remainders.items():
+        groups.setdefault(tuple(spans), []).append((quotient, quotient))
+    return {spans: charsets.union(quotients) for spans, quotients in groups.items()}
+
+
+@lru_cache(maxsize=4096)
+def _hexadecimal(ranges: Ranges, width: int) -> str:
+    if ranges == ((0, 16**width - 1),):
+        return f"[0-9A-Fa-f]{{{width}}}" if width else ""
+    options = []
+    for rest, firsts in _by_remainder(ranges, 16 ** (width - 1)).items():
+        digits = "".join(f"{digit:x}{digit:X}" for a, b in firsts for digit in range(a, b + 1))
+        options.append(as_text(charsets.of(digits)) + _hexadecimal(rest, width - 1))
+    return _one_of(options)
 
 
 def quantifier(least: int, most: int | None) -> str:

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterator
 from itertools import product
 
+from triton_stencil.constraints.schema.any_order import Brackets
 from triton_stencil.constraints.schema.grammar import Grammar, Symbols
 from triton_stencil.constraints.schema.meet import both
 from triton_stencil.constraints.schema.negation import negation
 from triton_stencil.constraints.schema.shapes import Array, Node, Place, pointer
-from triton_stencil.constraints.schema.style import Punctuation
 from triton_stencil.errors import InvalidRequest
 
 MAX_STATES = 20_000
-_OPEN, _CLOSE = '"["', '"]"'
 
 # The items written so far, and how many of them each tally has counted.
 _State = tuple[int, tuple[int, ...]]
@@ -19,7 +18,7 @@ _State = tuple[int, tuple[int, ...]]
 
 class ArrayWriter:
     def __init__(
-        self, shape: Array, grammar: Grammar, marks: Punctuation, symbol: Callable[[Node], str]
+        self, shape: Array, grammar: Grammar, marks: Brackets, symbol: Callable[[Node], str]
     ) -> None:
         self._shape = shape
         self._grammar = grammar
@@ -34,8 +33,7 @@ class ArrayWriter:
 
     def alternatives(self, place: Place) -> list[Symbols]:
         start = (0, (0,) * len(self._shape.tallies))
-        opening = (_OPEN, *self._marks.gap)
-        options = [opening + rest for rest in self._continuations(start, ())]
+        options = [self._marks.open + rest for rest in self._continuations(start, ())]
         for state in self._pending:
             if len(self._pending) > MAX_STATES:
                 raise InvalidRequest(
@@ -51,16 +49,16 @@ class ArrayWriter:
         room = None if shape.most is None else shape.most - position
         options: list[Symbols] = []
         if tallied and position >= shape.least:
-            options.append((_CLOSE,))
+            options.append(self._marks.close if comma else self._marks.close_empty)
         steps = list(self._steps(state)) if room != 0 else []
         steady = tallied and position >= self._uniform_from and len(steps) == 1
         for node, after in steps:
             symbol = self._symbol(node)
             self.items[min(position, len(shape.prefix))][symbol] = None
-            item = (symbol, *self._marks.gap)
+            item = (symbol,)
             if steady and after == counts:
                 run = self._grammar.separated(item, self._marks.comma, shape.least - position, room)
-                options.append((*comma, *run, _CLOSE))
+                options.append((*comma, *run, *self._marks.close))
             else:
                 options.append((*comma, *item, self._name(position + 1, after)))
         return options

@@ -2,12 +2,14 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 
 from triton_stencil.errors import InvalidRequest
 
 Symbols = tuple[str, ...]
+# A parametric rule's name ends in ::_, and its alternatives may end in a condition.
+Rules = dict[str, list[Symbols]]
 
 # A rule that is never defined: whatever needs it is removed.
 DEAD = "dead"
@@ -26,9 +28,8 @@ def literal(text: str) -> str:
     return _quote(text).replace("\x7f", r"\u007f")
 
 
-def string_literal(value: str) -> str:
-    """The symbol for a JSON string, in its one spelling."""
-    return literal(_quote(value))
+def one_of(texts: Iterable[str]) -> str:
+    return " | ".join(map(literal, dict.fromkeys(texts)))
 
 
 def repeats(least: int, most: int | None) -> str:
@@ -42,7 +43,19 @@ def is_rule(symbol: str) -> bool:
     return symbol[0].islower()
 
 
-def _rename(rules: dict[str, list[Symbols]], names: Mapping[str, str]) -> None:
+def _callee(symbol: str) -> str:
+    return symbol.partition("::")[0] + "::_" if "::" in symbol and is_rule(symbol) else symbol
+
+
+def rule_lines(rules: Rules) -> list[str]:
+    return [f"{name} : {_body(options)}" for name, options in rules.items() if options]
+
+
+def _body(options: Sequence[Symbols]) -> str:
+    return " | ".join([" ".join(symbols) or '""' for symbols in options])
+
+
+def _rename(rules: Rules, names: Mapping[str, str]) -> None:
     for name, options in rules.items():
         rules[name] = [tuple(map(names.get, symbols, symbols)) for symbols in options]
 
@@ -54,9 +67,17 @@ class Grammar:
         self._runs: dict[tuple[Symbols, str], str] = {}
         self._repeats: dict[str, str] = {}
         self._terminals: dict[str, str] = {}
+        self.definitions: dict[str, str] = {}  # Of terminals.
+        self.plain: dict[str, str] = {}  # The same without whitespace, escapes and exponents.
+        # An object's rule has its keys in one order, so that dead ends and counts of values are
+        # easy to find. Given the dead rules, this gives those that allow the other orders too.
+        self.reordered: dict[str, Callable[[set[str]], Rules]] = {}
 
-    def terminal(self, expression: str) -> str:
-        return self._terminals.setdefault(expression, f"T{len(self._terminals)}")
+    def terminal(self, expression: str, plain: str | None = None) -> str:
+        name = self._terminals.setdefault(expression, f"T{len(self._terminals)}")
+        self.definitions[name] = expression
+        self.plain[name] = plain or expression
+        return name
 
     def rule(self, alternatives: Sequence[Symbols] = ()) -> str:
         name = f"r{len(self.rules)}"
@@ -103,30 +124,40 @@ class Grammar:
                 pending += waiting.pop(name, ())
         return live
 
-    def text(self, starts: Sequence[Symbols], live: set[str], swaps: Mapping[str, str]) -> str:
-        """`swaps` gives some terminals and rules another definition."""
-        rules: dict[str, list[Symbols]] = {}
+    def text(
+        self,
+        starts: Sequence[Symbols],
+        live: set[str],
+        terminals: Mapping[str, str],
+        any_order: bool = True,
+    ) -> str:
+        """`terminals` has their definitions."""
+        rules: Rules = {}
         pending = ["start"]
         dead = {DEAD, *self.rules.keys() - live}
+        reordered: Rules = {"start": list(starts)}
         for name in pending:
             if name not in rules:
-                options = starts if name == "start" else self.rules[name]
+                if any_order and name in self.reordered:
+                    reordered |= self.reordered[name](dead)
+                options = reordered[name] if name in reordered else self.rules[name]
                 rules[name] = list(filter(dead.isdisjoint, options))
-                pending += filter(live.__contains__, chain.from_iterable(rules[name]))
+                pending += map(_callee, filter(is_rule, chain.from_iterable(rules[name])))
         lines = self._bound_depth(rules) if len(rules) > MAX_DEPTH else []
         if sum(map(len, chain.from_iterable(rules.values()))) > _SHARE_TERMINALS_FROM:
             self._share_terminals(rules)
         for name, options in rules.items():
-            body = " | ".join([" ".join(symbols) or '""' for symbols in options])
+            body = _body(options)
             if name in self._repeats:
                 body = f"({body}){self._repeats[name]}"
-            lines.append(f"{name}: {swaps.get(name, body)}")
-        lines += [f"{name}: {swaps.get(name, body)}" for body, name in self._terminals.items()]
+            lines.append(f"{name} : {body}")
+        lines += [f"{name}: {body}" for name, body in terminals.items()]
         return "\n".join(lines) + "\n"
 
-    def _share_terminals(self, rules: dict[str, list[Symbols]]) -> None:
+    def _share_terminals(self, rules: Rules) -> None:
         """llguidance makes a symbol for each use of a terminal, but only one for a rule."""
-        uses = Counter(chain.from_iterable(chain.from_iterable(rules.values())))
+        symbols = chain.from_iterable(chain.from_iterable(rules.values()))
+        uses = Counter(_callee(symbol) for symbol in symbols if symbol[0] != "%")
         if len(uses) + _SYMBOLS_PER_REPEAT * len(uses.keys() & self._repeats) > MAX_SYMBOLS:
             raise InvalidRequest(
                 f"#: its grammar needs over {MAX_SYMBOLS:,} symbols, about two for each key; "
@@ -137,7 +168,7 @@ class Grammar:
         _rename(rules, aliases)
         rules.update({alias: [(symbol,)] for symbol, alias in aliases.items()})
 
-    def _bound_depth(self, rules: dict[str, list[Symbols]]) -> list[str]:
+    def _bound_depth(self, rules: Rules) -> list[str]:
         """Reach rules that lie too deep through one parametric rule, and return its definition.
 
         llguidance reads rules depth first on the native stack, which a long chain would overflow.
@@ -148,12 +179,14 @@ class Grammar:
         for entry in entries:
             path = [chain.from_iterable(rules[entry])]
             while path:
-                name = next((name for name in path[-1] if name in rules and name not in seen), None)
+                callees = map(_callee, path[-1])
+                name = next((name for name in callees if name in rules and name not in seen), None)
                 if name is None:
                     path.pop()
                     continue
                 seen.add(name)
-                if len(path) < MAX_DEPTH or name in self._repeats or () in rules[name]:
+                stays = name in self._repeats or () in rules[name] or name.endswith("::_")
+                if len(path) < MAX_DEPTH or stays:
                     path.append(chain.from_iterable(rules[name]))
                 else:
                     entries.append(name)

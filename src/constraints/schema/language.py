@@ -5,7 +5,7 @@ from functools import cache
 
 from llguidance import LLMatcher, LLParserLimits
 
-from triton_stencil.constraints.engines import LIMITS
+from triton_stencil.constraints.engines import INITIAL_FUEL, STEP_FUEL, limits_for
 from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest
 
@@ -14,8 +14,8 @@ END = b"\n"
 _BYTES = 256
 # A real vocabulary's tokens reach more states in one step than single bytes do.
 _TRIAL_LIMITS = LLParserLimits(
-    initial_lexer_fuel=LIMITS.initial_lexer_fuel // 5,
-    step_lexer_fuel=LIMITS.step_lexer_fuel // 4,
+    initial_lexer_fuel=INITIAL_FUEL // 5,
+    step_lexer_fuel=STEP_FUEL // 4,
     verbose_errors=False,
 )
 _vocabulary = cache(Vocabulary.of_bytes)
@@ -45,7 +45,8 @@ def matches_something(terminal: str, trial_length: int = 0) -> bool:
 class Walker:
     """Blocks while it compiles. One thread at a time."""
 
-    def __init__(self, grammar: str, limits: LLParserLimits = LIMITS) -> None:
+    def __init__(self, grammar: str, limits: LLParserLimits | None = None) -> None:
+        limits = limits or limits_for(grammar)
         source = LLMatcher.grammar_from_lark(grammar)
         self._matcher = LLMatcher(_vocabulary().llguidance, source, log_level=0, limits=limits)
         self._text = b""

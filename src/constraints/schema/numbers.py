@@ -1,193 +1,174 @@
-"""A number shape as a Lark terminal, with a bounded number of digits."""
+"""A number shape as Lark terminals: in plain decimals, and in every way that it is written."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from fractions import Fraction
-from itertools import islice, pairwise
+from functools import lru_cache
+from itertools import pairwise
 from math import ceil, floor
+from typing import NamedTuple
 
-from triton_stencil.constraints.schema.grammar import Grammar, literal
-from triton_stencil.constraints.schema.scalars import holds_number
-from triton_stencil.constraints.schema.shapes import Number, Rational
+from triton_stencil.constraints.schema.digits import (
+    Terminals,
+    TooManyStates,
+    decimals,
+    define,
+    unsigned_decimals,
+)
+from triton_stencil.constraints.schema.scalars import holds_number, meet_numbers
+from triton_stencil.constraints.schema.shapes import Bound, Number, Rational
 
-WHOLE_DIGITS = 20  # Any 64-bit integer.
-FRACTION_DIGITS = 20  # Any double that is printed without an exponent.
-# Longer decimals can round to a neighbour when a client reads them as doubles.
-EXACT_DIGITS = 15
-MAX_STATES = 6000
 MAX_LISTED = 2000
-# Exponents and trailing zeros: the ways to spell one number twice.
-RESPELLINGS = r"/.*([eE].*|\.[0-9]*0)/"
-_SCIENTIFIC = rf"/[1-9](\.[0-9]{{1,{FRACTION_DIGITS}}})?[eE][+-]?[0-9]{{1,2}}/"
-_UNSIGNED = f"[1-9][0-9]{{0,{WHOLE_DIGITS - 1}}}"
-_ANY_INTEGER = f"/0|-?{_UNSIGNED}/"
-_FRACTION = rf"(\.[0-9]{{1,{FRACTION_DIGITS}}})?"
-# Not -0, which is 0 again.
-_SMALL_NEGATIVE = rf"-0\.0{{0,{FRACTION_DIGITS // 2}}}[1-9][0-9]{{0,{FRACTION_DIGITS - 1}}}"
-_ANY_NUMBER = f"/(0|-?{_UNSIGNED}){_FRACTION}|{_SMALL_NEGATIVE}|-?{_SCIENTIFIC[1:-1]}/"
-_COMMON = {Number(): _ANY_NUMBER, Number(step=1): _ANY_INTEGER}
+# A longer list gets each number with one digit before the point, and no other mantissa.
+MAX_SHIFTED_VALUES = 50
+# Under a bound or a step, a mantissa has up to this many digits before its point.
+MANTISSA_DIGITS = 3
+# The significant digits of a multiple that is written with an exponent. Remainders cost more.
+STEP_DIGITS = 20
+REMAINDER_STEP_DIGITS = 4
+# Trailing zeros: the one way to spell a plain decimal twice.
+PADDED = r"/.*\.[0-9]*0/"
+_ANY_EXPONENT = "[eE][+-]?[0-9]+"
+_ANY_POSITIVE = r"(0\.0*[1-9][0-9]*|[1-9][0-9]*(\.[0-9]+)?)"
+_ZERO = rf"/-?0(\.0+)?({_ANY_EXPONENT})?/"
 
 
-# For each step that a number must avoid and still could hit: the step, and the remainder so far.
-_Avoided = tuple[tuple[int, int], ...]
+class NumberTerminal(NamedTuple):
+    expression: str  # Empty if no number fits.
+    plain: str
+    terminals: Terminals  # Those that the expressions name.
+    exact: bool = True  # False if `multipleOf` is left to the final check.
 
 
-class TooManyStates(Exception):
-    """The remainders of a large `multipleOf` need too large an automaton."""
-
-
-def number_expression(shape: Number, grammar: Grammar) -> str | None:
-    """None if no number fits. Raises `TooManyStates`."""
+@lru_cache(1024)
+def number_terminal(shape: Number) -> NumberTerminal:
     if shape.values is not None:
-        return " | ".join(literal(_spell(value)) for value in shape.values)
-    if shape in _COMMON:
-        return _COMMON[shape]
-    digits = _Digits(shape, grammar)
-    options = []
-    for low, high in digits.intervals():
-        if high >= 0:
-            options += digits.unsigned(max(low, 0), high)
-        if low < 0:
-            options += [f'"-" {option}' for option in digits.unsigned(max(-high, 1), -low)]
-    if not (shape.step or shape.avoided_steps or shape.excluded):
-        if not shape.high and not (shape.low and shape.low.value > 0):
-            options.append(_SCIENTIFIC)
-        if not shape.low and not (shape.high and shape.high.value < 0):
-            options.append(f'"-" {_SCIENTIFIC}')
-    return " | ".join(options) or None
+        return _listed(shape.values)
+    try:
+        return _ranged(shape)
+    except TooManyStates:
+        if (multiples := _few_multiples(shape)) is not None:
+            return _listed(multiples)
+    step = shape.step and Fraction(1, 10 ** decimals(shape.step))
+    return _ranged(shape._replace(step=step, avoided_steps=frozenset()))._replace(exact=False)
 
 
-def nearest_multiples(shape: Number) -> tuple[Rational, ...]:
-    """The values of a shape that are nearest to zero."""
-    step = shape.step or 1
-    start = max(0, shape.low.value if shape.low else 0)
-    centre = min(start, shape.high.value if shape.high else start) // step
-    near = (step * (centre + sign * far) for far in range(MAX_LISTED * 2) for sign in (1, -1))
-    fitting = dict.fromkeys(value for value in near if holds_number(shape, value))
-    return tuple(islice(fitting, MAX_LISTED))
+def _few_multiples(shape: Number) -> tuple[Rational, ...] | None:
+    if not (shape.low and shape.high and shape.step):
+        return None
+    first, last = (Fraction(bound.value) / shape.step for bound in (shape.low, shape.high))
+    if last - first > MAX_LISTED:
+        return None
+    multiples = (shape.step * times for times in range(ceil(first), floor(last) + 1))
+    return tuple(value for value in multiples if holds_number(shape, value))
 
 
-def _decimals(value: Rational) -> int:
-    places = 0
-    while 10**places % value.denominator:
-        places += 1
-    return places
+def _listed(values: tuple[Rational, ...]) -> NumberTerminal:
+    spellings, plain = [], []
+    shifts = range(MANTISSA_DIGITS if len(values) <= MAX_SHIFTED_VALUES else 1)
+    for value in values:
+        plain.append(f'"{_spell(value)}"')
+        spellings.append(f"/{_padded(value)}/" if value else _ZERO)
+        if value and len(values) <= MAX_LISTED:
+            for exponent in (_magnitude(value) - shift for shift in shifts):
+                if exponent >= 0 or value % 1:
+                    sign = r"\+?" if exponent >= 0 else "-"
+                    mantissa = _padded(value / Fraction(10) ** exponent)
+                    spellings.append(f"/{mantissa}[eE]{sign}0*{abs(exponent)}/")
+    return NumberTerminal(" | ".join(spellings), " | ".join(plain), {})
 
 
 def _spell(value: Rational) -> str:
-    places = _decimals(value)
-    whole, fraction = divmod(int(abs(value) * 10**places), 10**places)
-    return "-" * (value < 0) + str(whole) + (f".{fraction:0{places}}" if places else "")
+    places = decimals(value)
+    return format(Decimal(f"{int(value * 10**places)}e-{places}"), "f")
 
 
-class _Digits:
-    """Reads a number as an integer, scaled by the most decimal places that it may have."""
-
-    def __init__(self, shape: Number, grammar: Grammar) -> None:
-        self._shape = shape
-        self._grammar = grammar
-        self._states: dict[tuple[int, int, int, int, _Avoided], str | None] = {}
-        self._whole, self._places = _digit_limits(shape)
-        self._scale: int = 10**self._places
-        # A scaled value is a multiple of p/q when p divides it.
-        self._step = Fraction(shape.step * self._scale).numerator if shape.step else 1
-        self._avoided = tuple(
-            (Fraction(step * self._scale).numerator, 0) for step in sorted(shape.avoided_steps)
-        )
-
-    def intervals(self) -> Iterator[tuple[int, int]]:
-        """The runs of scaled values that the bounds and the exclusions leave."""
-        shape, scale = self._shape, self._scale
-        high = 10**self._whole * scale - 1
-        low = -high
-        if shape.low:
-            edge = shape.low.value * scale
-            low = max(low, floor(edge) + 1 if shape.low.exclusive else ceil(edge))
-        if shape.high:
-            edge = shape.high.value * scale
-            high = min(high, ceil(edge) - 1 if shape.high.exclusive else floor(edge))
-        holes = [value * scale for value in shape.excluded]
-        inside = sorted(int(hole) for hole in holes if low <= hole <= high and hole % 1 == 0)
-        for before, after in pairwise([low - 1, *inside, high + 1]):
-            if after - before > 1:
-                yield before + 1, after - 1
-
-    def unsigned(self, low: int, high: int) -> list[str]:
-        """Alternatives for a run of scaled values that are not negative."""
-        options, free_lengths = [], []
-        for length in range(len(str(low // self._scale)), len(str(high // self._scale)) + 1):
-            count = length + self._places
-            first, last = (10 ** (count - 1) if length > 1 else 0), 10**count - 1
-            if self._step == 1 and not self._avoided and 0 < first >= low and last <= high:
-                free_lengths.append(length - 1)
-            elif option := self._rest(count, max(low, first), min(high, last), 0, self._avoided):
-                options.append(option)
-        if free_lengths:
-            more = f"[0-9]{{{free_lengths[0]},{free_lengths[-1]}}}"
-            options.append(f"/[1-9]{more}{self._any_fraction()}/")
-        return options
-
-    def _any_fraction(self) -> str:
-        return rf"(\.[0-9]{{1,{self._places}}})?" if self._places else ""
-
-    def _rest(
-        self, count: int, low: int, high: int, remainder: int, avoided: _Avoided
-    ) -> str | None:
-        """The last `count` digits, from `low` to `high`, after digits that left `remainder`."""
-        avoided = tuple((step, left) for step, left in avoided if -left % step <= high)
-        state = (count, low, high, remainder, avoided)
-        if state not in self._states:
-            if len(self._states) > MAX_STATES and (self._step > 1 or avoided):
-                raise TooManyStates
-            self._states[state] = self._write_rest(*state)
-        return self._states[state]
-
-    def _write_rest(
-        self, count: int, low: int, high: int, remainder: int, avoided: _Avoided
-    ) -> str | None:
-        if low + -(low + remainder) % self._step > high:
-            return None
-        may_stop = low == 0 and remainder == 0 and all(left for _, left in avoided)
-        if count == 0:
-            return "" if may_stop else None
-        point = r"\." if count == self._places else ""
-        if self._step == 1 and not avoided and low == 0:
-            if high == 10**count - 1 and count > self._places:
-                return f"/[0-9]{{{count - self._places}}}{self._any_fraction()}/"
-            if high in (0, 10**count - 1) and count <= self._places:
-                return f"/({point}{'[0-9]' if high else '0'}{{1,{count}}})?/"
-        unit = 10 ** (count - 1)
-        digits_by_rest: dict[str, str] = {}
-        for digit in range(low // unit, high // unit + 1):
-            at = digit * unit
-            bounds = max(low - at, 0), min(high - at, unit - 1)
-            still = tuple((step, (left + at) % step) for step, left in avoided)
-            rest = self._rest(count - 1, *bounds, (remainder + at) % self._step, still)
-            if rest is not None:
-                digits_by_rest[rest] = digits_by_rest.get(rest, "") + str(digit)
-        body = " | ".join(f"/{point}[{digits}]/ {rest}" for rest, digits in digits_by_rest.items())
-        if may_stop and count <= self._places:
-            return self._grammar.terminal(f"({body})?") if body else ""
-        return self._grammar.terminal(body) if body else None
+def _padded(value: Rational) -> str:
+    return _spell(value).replace(".", r"\.") + ("0*" if value % 1 else r"(\.0+)?")
 
 
-def _digit_limits(shape: Number) -> tuple[int, int]:
-    """The most digits before and after the point: enough to reach whatever the bounds enclose."""
-    bounds = [bound for bound in (shape.low, shape.high) if bound]
-    nearest = max(0, shape.low.value if shape.low else 0, -shape.high.value if shape.high else 0)
-    needed = len(str(int(max(nearest, shape.step or 0)))) + 1
-    if shape.step == 1:
-        return max(WHOLE_DIGITS, needed), 0
-    if shape.step:
-        places = _decimals(shape.step)
-        return max(EXACT_DIGITS - places, needed), places
-    if shape.avoided_steps:
-        whole, places = max(EXACT_DIGITS - 6, needed), 6
-    else:
-        edges = [*shape.excluded, *[bound.value for bound in bounds if bound.exclusive]]
-        whole = max(WHOLE_DIGITS, needed)
-        sizes = [len(str(int(edge)).lstrip("-")) for edge in edges]
-        places = max(2, EXACT_DIGITS - max(sizes)) if sizes else FRACTION_DIGITS
-    spans = list(shape.avoided_steps)
-    if len(bounds) == 2:
-        spans.append(bounds[1].value - bounds[0].value or bounds[0].value)
-    return whole, max([places, *[_decimals(span) + 1 for span in spans if -1 < span < 1]])
+def _magnitude(value: Rational) -> int:
+    return Decimal(_spell(value)).adjusted()
+
+
+def _ranged(shape: Number) -> NumberTerminal:
+    terminals: Terminals = {}
+    spellings, plain = [], []
+    if holds_number(shape, 0):
+        spellings.append(_ZERO)
+        plain.append('"0"' if shape.step and not shape.step % 1 else r"/0(\.0+)?/")
+    for sign, side in (("", shape), ('"-" ', _scaled(shape, -1))):
+        if positive := meet_numbers(side, Number(low=Bound(0, exclusive=True))):
+            plain += [sign + text for text in unsigned_decimals(positive, terminals, padded=False)]
+            written = [*unsigned_decimals(positive, terminals), *_scientific(positive, terminals)]
+            spellings += [sign + text for text in written]
+    return NumberTerminal(" | ".join(spellings if plain else ()), " | ".join(plain), terminals)
+
+
+def _scaled(shape: Number, factor: Rational) -> Number:
+    low, high = (
+        end and Bound(end.value * factor, end.exclusive) for end in (shape.low, shape.high)
+    )
+    size = max(factor, -factor)
+    return Number(
+        None,
+        frozenset(value * factor for value in shape.excluded),
+        *((low, high) if factor > 0 else (high, low)),
+        shape.step and shape.step * size,
+        frozenset(step * size for step in shape.avoided_steps),
+    )
+
+
+def _scientific(shape: Number, terminals: Terminals) -> Iterator[str]:
+    """For a shape of positive numbers. Runs of exponents that allow the same mantissas are one."""
+    edges = [*shape.excluded, *[bound.value for bound in (shape.low, shape.high) if bound]]
+    edges = [edge for edge in edges if edge > 0]
+    steps = [*shape.avoided_steps, *filter(None, [shape.step])]
+    if not edges and not steps:
+        yield f"/{_ANY_POSITIVE}{_ANY_EXPONENT}/"
+        return
+    is_round = all(step == Fraction(10) ** _magnitude(step) for step in steps)
+    reach = STEP_DIGITS if is_round else REMAINDER_STEP_DIGITS
+    notable = {
+        _magnitude(value) + shift
+        for values, most in ((edges, 1), (steps, reach))
+        for value in values
+        for shift in range(-MANTISSA_DIGITS, most + 1)
+    }
+    whole = bool(shape.step and not shape.step % 1)
+    starts = sorted({*notable, *[exponent + 1 for exponent in notable], 0})
+    runs: dict[str, list[str]] = {}
+    for first, after in pairwise([None, *starts, None]):
+        exponent = starts[0] - 1 if first is None else first
+        # Past its reach a step asks no less of the mantissa, which keeps the value a multiple.
+        capped = min([exponent, *[_magnitude(step) + reach for step in steps]])
+        if (whole and exponent < 0) or (shape.avoided_steps and capped < exponent):
+            continue
+        if options := _mantissas(
+            shape, exponent, capped, 1 if whole else Fraction(1, 10), terminals
+        ):
+            last = None if after is None else after - 1
+            runs.setdefault(" | ".join(options), []).extend(_exponents(first, last, terminals))
+    for mantissas, exponents in runs.items():
+        yield f"{define(mantissas, terminals)} {define(' | '.join(exponents), terminals)}"
+
+
+def _mantissas(
+    shape: Number, exponent: int, of_step: int, least: Rational, terminals: Terminals
+) -> list[str]:
+    scaled = _scaled(shape, Fraction(10) ** -exponent)
+    excluded = frozenset(value for value in scaled.excluded if least <= value < 10**MANTISSA_DIGITS)
+    step = shape.step and shape.step * Fraction(10) ** -of_step
+    usual = Number(low=Bound(least), high=Bound(10**MANTISSA_DIGITS, exclusive=True))
+    mantissas = meet_numbers(scaled._replace(excluded=excluded, step=step), usual)
+    return unsigned_decimals(mantissas, terminals) if mantissas else []
+
+
+def _exponents(first: int | None, last: int | None, terminals: Terminals) -> list[str]:
+    """A run that lies on one side of zero. None is no end."""
+    sign = r"\+?"
+    if first is None or first < 0:
+        sign, first, last = "-", -(last or 0), first and -first
+    sizes = Number(low=Bound(first), high=None if last is None else Bound(last), step=1)
+    options = unsigned_decimals(sizes, terminals, padded=False)
+    return [f"/[eE]{sign}0*/ {option}" for option in options] + ["/[eE]-0+/"] * (first == 0)

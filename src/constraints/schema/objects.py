@@ -1,11 +1,13 @@
-"""A settled object shape as Lark rules: declared keys in their order, then the others."""
+"""A settled object shape as Lark rules."""
 
-import json
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-from triton_stencil.constraints.schema.grammar import Grammar, Symbols, literal, string_literal
+from triton_stencil.constraints.schema.any_order import PARAMETER_BITS, Members, any_order_rules
+from triton_stencil.constraints.schema.grammar import Grammar, Rules, Symbols
+from triton_stencil.constraints.schema.literals import QUOTE, Literals
 from triton_stencil.constraints.schema.meet import both, decide, intersect
 from triton_stencil.constraints.schema.negation import negation
 from triton_stencil.constraints.schema.settle import is_closed
@@ -28,7 +30,8 @@ MAX_STATES = 50_000
 MAX_KEY_CLASSES = 16
 # llguidance follows at most 2,000 items at a time, and each key that may come next takes two.
 MAX_OPTIONAL_KEYS = 500
-_OPEN, _CLOSE = '"{"', '"}"'
+# Enough to count the undeclared keys of an object that has only so many.
+OTHERS_BITS = 13
 
 # How many keys are written, as far as that matters, and the clauses still to be met.
 _State = tuple[int, Clauses]
@@ -43,7 +46,7 @@ class KeyClass(NamedTuple):
 
 
 class Others(NamedTuple):
-    """The members that follow the declared ones."""
+    """The members that the grammar does not know by name."""
 
     member: Symbols
     witnesses: Sequence[Symbols] = ()
@@ -69,38 +72,81 @@ def key_classes(shape: Object, place: Place) -> list[KeyClass]:
     return classes
 
 
+def trackable_keys(shape: Object, has_others: bool) -> int:
+    """How many optional keys the grammar can keep from coming twice."""
+    counts = (len(shape.required), max(shape.least, shape.most or 0))
+    used = sum(count.bit_length() for count in counts) + len(shape.witnesses)
+    return PARAMETER_BITS - used - OTHERS_BITS * has_others
+
+
 class ObjectWriter:
-    def __init__(self, grammar: Grammar, marks: Punctuation) -> None:
+    def __init__(self, grammar: Grammar, marks: Punctuation, literals: Literals) -> None:
         self._grammar = grammar
-        self._marks = marks
+        self._colon = marks.colon
+        self._marks = marks.of_objects
+        self._literals = literals
+
+    def key(self, text: str, before: str = QUOTE, after: str = QUOTE) -> str:
+        return self._grammar.terminal(*self._literals.any_of([text], before, after))
 
     def member(self, key: str, value: str) -> Symbols:
-        return (key, *self._marks.colon, value, *self._marks.gap)
+        return (key, *self._colon, value)
 
     def any_member(self, values: dict[str, str]) -> Symbols:
         """One of very many declared keys, told apart a character at a time."""
-        spelt = sorted((json.dumps(key, ensure_ascii=False), values[key]) for key in values)
-        return self._branches(spelt, 0)
+        return self._branches(sorted(values.items()), 0, QUOTE)
 
-    def _branches(self, members: list[tuple[str, str]], at: int) -> Symbols:
+    def _branches(self, members: list[tuple[str, str]], at: int, before: str) -> Symbols:
         if len(members) <= MAX_OPTIONAL_KEYS // 4:
-            options = [self.member(literal(text[at:]), value) for text, value in members]
+            options = [self.member(self.key(key[at:], before), value) for key, value in members]
             return self._grammar.choice(options)
         first, last = members[0][0], members[-1][0]
-        fork = next(n for n in range(at, len(first)) if first[n] != last[n])
+        fork = next((n for n in range(at, len(first)) if first[n] != last[n]), len(first))
         options = []
         for head, group in groupby(members, lambda member: member[0][at : fork + 1]):
             alike = list(group)
             if len(alike) == 1:
-                options.append(self._branches(alike, at))
+                options.append(self._branches(alike, at, before))
             else:
-                options.append((literal(head), *self._branches(alike, fork + 1)))
+                options.append((self.key(head, before, ""), *self._branches(alike, fork + 1, "")))
         return self._grammar.choice(options)
 
-    def alternatives(
+    def write(
+        self, name: str, shape: Object, values: dict[str, str], others: Others | None, place: Place
+    ) -> None:
+        """`values` has the symbol for each declared key that may be written."""
+        self._grammar.rules[name] = self._in_declared_order(shape, values, others, place)
+        kinds = len(values) - len(shape.required) + bool(shape.required)
+        if kinds + (bool(others.member) + len(others.witnesses) if others else 0) > 1:
+            rules = partial(self._in_any_order, name, shape, values, others or Others(()))
+            self._grammar.reordered[name] = rules
+
+    def _in_any_order(
+        self, name: str, shape: Object, values: dict[str, str], others: Others, dead: set[str]
+    ) -> Rules:
+        live = {key: value for key, value in values.items() if value not in dead}
+        clauses = shape.clauses
+        for key in {key for clause in clauses for key, _ in clause}:
+            if key in shape.required or key not in live:
+                clauses = decide(clauses, key, key in live)
+        named = {key: self.member(self.key(key), value) for key, value in live.items()}
+        most_others = others.most and others.most - len(others.witnesses)
+        other = others.member if dead.isdisjoint(others.member) and most_others != 0 else ()
+        members = Members(
+            [member for key, member in named.items() if key in shape.required],
+            {key: member for key, member in named.items() if key not in shape.required},
+            clauses,
+            others.witnesses,
+            other,
+            most_others if other else None,
+            shape.least,
+            shape.most if other or (shape.most or 0) < len(named) + len(others.witnesses) else None,
+        )
+        return any_order_rules(name, members, self._marks)
+
+    def _in_declared_order(
         self, shape: Object, values: dict[str, str], others: Others | None, place: Place
     ) -> list[Symbols]:
-        """`values` has the symbol for each declared key that may be written."""
         least = shape.least if shape.least > len(shape.required) else 0
         most = shape.most if others or (shape.most or 0) < len(values) else None
         clauses = shape.clauses
@@ -141,7 +187,7 @@ class ObjectWriter:
         rests = {state: choice(options) for state, options in endings.items() if state[0]}
         firsts = [option for state in endings if not state[0] for option in endings[state]]
         for key, moves in zip(reversed(values), reversed(layers), strict=True):
-            member = self.member(string_literal(key), values[key])
+            member = self.member(self.key(key), values[key])
             later, rests = rests, {}
             for state, written, skipped in moves:
                 if state[0]:
@@ -149,15 +195,19 @@ class ObjectWriter:
                     rests[state] = choice([*options, later[skipped]] if skipped else options)
                 elif written:
                     firsts.append(member + later[written])
-        return [(_OPEN, *self._marks.gap, *choice(firsts))]
+        return [(*self._marks.open, *choice(firsts))]
 
     def _endings(
         self, state: _State, least: int, most: int | None, others: Others | None
     ) -> list[Symbols]:
         count, unmet = state
-        comma = self._marks.comma
+        comma, close = self._marks.comma, self._marks.close
         if unmet or not others:
-            return [(_CLOSE,)] if not unmet and count >= least else []
+            return (
+                [close if count else self._marks.close_empty]
+                if not unmet and count >= least
+                else []
+            )
         room = smaller(others.most, None if most is None else most - count)
         written: Symbols = ()
         for witness in others.witnesses:
@@ -166,5 +216,6 @@ class ObjectWriter:
         if room is not None and (room := room - len(others.witnesses)) < 0:
             return []
         run = self._grammar.separated(others.member, comma, least - count, room)
-        endings = [(*written, *(comma if count else ()), *run, _CLOSE)]
-        return [*endings, (*written, _CLOSE)] if count >= least else endings
+        endings = [(*written, *(comma if count else ()), *run, *close)]
+        ended = (*written, *close) if count else self._marks.close_empty
+        return [*endings, ended] if count >= least else endings

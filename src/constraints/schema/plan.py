@@ -4,12 +4,14 @@ from itertools import chain, islice
 
 from triton_stencil.constraints.schema.checker import build_validator
 from triton_stencil.constraints.schema.document import parse_schema
-from triton_stencil.constraints.schema.grammar import is_rule, literal
+from triton_stencil.constraints.schema.grammar import Symbols, is_rule, literal
 from triton_stencil.constraints.schema.language import END, TooComplex, Walker, selector
 from triton_stencil.constraints.schema.reader import Reader
-from triton_stencil.constraints.schema.shapes import NOTHING, Circular, Node, pointer
-from triton_stencil.constraints.schema.sites import GuardRules, needed_sites
+from triton_stencil.constraints.schema.shapes import NOTHING, Circular, Node, Number, pointer
+from triton_stencil.constraints.schema.sites import GuardRules, mistakable_sites, needed_sites
+from triton_stencil.constraints.schema.style import SOME_WHITESPACE
 from triton_stencil.constraints.schema.writer import Writer
+from triton_stencil.constraints.spelling.outline import VALUE_START
 from triton_stencil.constraints.types import JsonStyle, Plan
 from triton_stencil.errors import InvalidRequest
 
@@ -20,8 +22,11 @@ MAX_HINTED_KEYS = 2000
 MAX_NOTES = 50
 
 
-def plan_schema(source: str, style: JsonStyle) -> Plan:
-    """Blocks. Raises `InvalidRequest` for a schema that is invalid, too large or unsatisfiable."""
+def plan_schema(source: str, style: JsonStyle, spaced: bool = False, alone: bool = True) -> Plan:
+    """Blocks. Raises `InvalidRequest` for a schema that is invalid, too large or unsatisfiable.
+
+    `spaced` lets whitespace come first. Unless the value is `alone`, other text follows it.
+    """
     _, document = build_validator(parse_schema(source))
     reader, writer = Reader(document, source), Writer(style)
     try:
@@ -38,9 +43,13 @@ def plan_schema(source: str, style: JsonStyle) -> Plan:
         ) from None
 
     live = writer.grammar.live_rules()
-    languages = _languages_grammar(writer, live)
+    for name in mistakable_sites(writer.sites, writer.shapes_of, start, writer.short_arrays):
+        writer.sites[name] = writer.sites[name]._replace(languages=())
+        if not writer.sites[name].is_object:
+            writer.leave_to_final_check(["#: a union has a set and a list at the same place"])
     try:
-        if languages and _limit_stocks(writer, Walker(languages)):
+        counted = writer.stocks and _languages_grammar(writer, live, any_order=False)
+        if counted and _limit_stocks(writer, Walker(counted)):
             live = writer.grammar.live_rules()
     except TooComplex as error:
         raise InvalidRequest(f"#: its undeclared keys or unique items are {error}") from None
@@ -54,13 +63,24 @@ def plan_schema(source: str, style: JsonStyle) -> Plan:
     places = dict.fromkeys(pointer(node.place) for node in dead if node.is_subschema)
     never = [f"{place}: no value fits, so it is never written" for place in places]
     keys = chain.from_iterable(writer.key_lists) if writer.has_optional_keys else ()
+    grammar = writer.grammar
+    starts: list[Symbols] = [(start,)]
+    if alone and Number in map(type, root.shapes()):
+        # A model ends a number with a line break, and would add digits if it could not.
+        starts.append((start, grammar.terminal(SOME_WHITESPACE)))
+    if spaced := spaced and style.is_free:
+        first = grammar.terminal(SOME_WHITESPACE)
+        starts += [(first, *symbols) for symbols in starts]
     return Plan(
         "lark",
-        writer.grammar.text([(start,)], live, {}),
-        _guard_rules(writer, start, languages),
+        grammar.text(starts, live, grammar.definitions),
+        _guard_rules(writer, start, live),
         writer.withhold,
         tuple(islice(keys, MAX_HINTED_KEYS)),
         (*writer.notes, *never)[:MAX_NOTES],
+        grammar.text([(VALUE_START, start)], live, grammar.plain | writer.outlined),
+        style,
+        spaced,
     )
 
 
@@ -77,8 +97,8 @@ def _culprit(root: Node, writer: Writer, dead: dict[Node, None]) -> Node:
     return path[-1]
 
 
-def _languages_grammar(writer: Writer, live: set[str]) -> str:
-    """The texts that must not repeat, with one spelling for each value."""
+def _languages_grammar(writer: Writer, live: set[str], any_order: bool) -> str:
+    """The texts that must not repeat, with one spelling for each string and number."""
     end = literal(END.decode())
     starts = [
         (literal(selector(language).decode()), symbol, end)
@@ -86,7 +106,8 @@ def _languages_grammar(writer: Writer, live: set[str]) -> str:
         for symbol in symbols
         if not _is_dead(symbol, live)
     ]
-    return writer.grammar.text(starts, live, writer.plain_spellings) if starts else ""
+    terminals = writer.grammar.plain | writer.unpadded
+    return writer.grammar.text(starts, live, terminals, any_order) if starts else ""
 
 
 def _limit_stocks(writer: Writer, walker: Walker) -> bool:
@@ -102,9 +123,10 @@ def _limit_stocks(writer: Writer, walker: Walker) -> bool:
     return limited
 
 
-def _guard_rules(writer: Writer, start: str, languages: str) -> str | None:
-    rules = GuardRules(space=writer.marks.space, loose=bool(writer.marks.gap))
+def _guard_rules(writer: Writer, start: str, live: set[str]) -> str | None:
+    rules = GuardRules(any_order=bool(writer.grammar.reordered))
     if any(site.languages for site in writer.sites.values()):
         roots, sites = needed_sites(writer.sites, writer.shapes_of, start)
+        languages = _languages_grammar(writer, live, any_order=True)
         return rules._replace(roots=roots, sites=sites, grammar=languages).dump()
     return rules.dump() if writer.may_repeat_keys else None

@@ -2,11 +2,12 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 # In place of a language's number: texts that can always grow, so no grammar need be asked.
 ENDLESS = -1
+MAX_PLACES = 20_000
 
 
 class Site(NamedTuple):
@@ -23,8 +24,7 @@ class GuardRules(NamedTuple):
     roots: Sequence[str] = ()
     sites: Mapping[str, Site] = {}
     grammar: str = ""  # Of all the languages, each behind its selector.
-    space: str = ""  # What always follows a comma.
-    loose: bool = False  # Whether whitespace is optional instead.
+    any_order: bool = False  # Whether some object can have its keys in several orders.
 
     def dump(self) -> str:
         return json.dumps(self, ensure_ascii=False, separators=(",", ":"))
@@ -33,6 +33,39 @@ class GuardRules(NamedTuple):
     def load(cls, text: str) -> "GuardRules":
         rules = cls(*json.loads(text))
         return rules._replace(sites={name: Site(*site) for name, site in rules.sites.items()})
+
+
+def mistakable_sites(
+    sites: Mapping[str, Site], shapes_of: Mapping[str, Sequence[str]], root: str, short: set[str]
+) -> set[str]:
+    """Sites with languages that share a path with one that has none, such as a set with a list.
+
+    The guard knows a container only by its path. The arrays in `short` never have two items.
+    """
+
+    def place_of(symbols: Iterable[str]) -> frozenset[str]:
+        return frozenset(n for symbol in symbols for n in shapes_of.get(symbol, ()) if n in sites)
+
+    guarded = {name for name, site in sites.items() if site.languages}
+    mixed: set[str] = set()
+    places = [place_of([root])] if guarded else []
+    seen = set(places)
+    for place in places:
+        if len(places) > MAX_PLACES:
+            return guarded
+        for is_object in (True, False):
+            names = {name for name in place if sites[name].is_object == is_object}
+            if names - guarded - short:
+                mixed |= names & guarded
+            alike = [sites[name] for name in names]
+            inner = {
+                place_of(s for site in alike for s in site.named.get(label, site.others))
+                for label in {label for site in alike for label in site.named}
+            }
+            inner.add(place_of(symbol for site in alike for symbol in site.others))
+            places += inner - seen
+            seen |= inner
+    return mixed
 
 
 def needed_sites(

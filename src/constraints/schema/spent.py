@@ -1,17 +1,12 @@
 """The members that an object or a set already has, as prefixes that only lead to a duplicate."""
 
-import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from triton_stencil.constraints.schema.language import END, TooComplex, Walker, selector
 from triton_stencil.constraints.schema.sites import ENDLESS
 
-_STRINGS = re.compile(rb'"(?:[^"\\]|\\.)*+(?:"|\\?$)')
-_LAST_NUMBER = re.compile(rb"(\d+(\.\d+)?)[],}\n]\Z")
-_ZEROS = 3
 _PAST_UTF8 = b"\xff"
 # No token holds the end of one member, a comma, and more than this much of the next.
 _SHORT = 8
@@ -56,7 +51,7 @@ class _Search(NamedTuple):
     known: list[bytes]
 
     def dead_ends(self, text: bytes) -> list[bytes]:
-        """The shortest start of `text` from which no new member can follow, and its respellings."""
+        """The shortest start of `text` from which no new member can follow."""
         if END[0] not in self._next_bytes(text):
             return []
         dead = text + END
@@ -65,22 +60,7 @@ class _Search(NamedTuple):
             for byte in self._next_bytes(dead[:-1])
         ):
             dead = dead[:-1]
-        return [dead, *self._padded(dead)]
-
-    def _padded(self, dead: bytes) -> Iterator[bytes]:
-        number = _LAST_NUMBER.search(_STRINGS.sub(b'""', dead))
-        if number is None:
-            return
-        padded, end = dead[:-1], dead[-1:]
-        for pad in [b"."] * (number[2] is None) + [b"0"] * _ZEROS:
-            padded += pad
-            if not self._next_bytes(padded):
-                if pad == b".":
-                    return
-                break
-            if pad == b"0":
-                yield padded + end
-        yield padded
+        return [dead]
 
     def _next_bytes(self, text: bytes) -> set[int]:
         return {

@@ -1,17 +1,18 @@
-"""A string shape as a Lark terminal. Each character has one spelling, that of `json.dumps`."""
+"""A string shape as a Lark terminal: with every escape, and spelled as `json.dumps` spells it."""
 
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from triton_stencil.constraints.regex import charsets
+from triton_stencil.constraints.regex.terminal import Spelling, as_any_json, as_json
 from triton_stencil.constraints.schema.formats import FORMATS
-from triton_stencil.constraints.schema.grammar import MAX_REPEATS, repeats, string_literal
+from triton_stencil.constraints.schema.grammar import MAX_REPEATS, repeats
 from triton_stencil.constraints.schema.language import TooComplex, matches_something
+from triton_stencil.constraints.schema.literals import Literals
 from triton_stencil.constraints.schema.patterns import pattern_terminal
 from triton_stencil.constraints.schema.shapes import String, Test, smaller
 
-_CHARACTER = r'([^"\\\x00-\x1F]|\\["\\bfnrt]|\\u00(0[0-7bef]|1[0-9a-f]))'
 _TRIAL_LENGTH = 6
 # Only an intersection, a complement or an empty class makes a terminal match nothing.
 _MAY_BE_EMPTY = re.compile(r" & |^~|\[\^\\s\\S]")
@@ -19,12 +20,9 @@ _QUOTE = r'"\""'
 
 
 class StringTerminal(NamedTuple):
-    expression: str | None  # None if no string fits.
+    expression: str  # Empty if no string fits.
+    plain: str = ""
     unchecked: tuple[str, ...] = ()  # Keywords that it does not hold.
-
-
-def any_of(values: Iterable[str]) -> str:
-    return " | ".join(map(string_literal, values))
 
 
 def is_endless(shape: String) -> bool:
@@ -32,57 +30,72 @@ def is_endless(shape: String) -> bool:
     return shape.values is None and shape.most is None and not shape.tests
 
 
-def string_terminal(shape: String) -> StringTerminal:
+def string_terminal(shape: String, literals: Literals) -> StringTerminal:
     if shape.values is not None:
-        return StringTerminal(any_of(shape.values))
+        return StringTerminal(*literals.any_of(shape.values))
     if shape.least > MAX_REPEATS or (shape.most is not None and shape.most < shape.least):
-        return StringTerminal(None)
+        return StringTerminal("")
+    unchecked: tuple[str, ...] = ()
     if shape.tests or (shape.excluded and shape.most == 0):
-        return _tested_terminal(shape)
-    return StringTerminal(_expression(shape, []))
+        if (tested := _tested(shape)) is None:
+            return StringTerminal("")
+        shape, unchecked = tested
+    return StringTerminal(*_expressions(shape, literals), unchecked)
 
 
 @lru_cache(1024)
-def _tested_terminal(shape: String) -> StringTerminal:
-    bodies = {test: _body(test) for test in sorted(shape.tests)}
-    held = [body for body in bodies.values() if body]
-    unheld = any(test.keyword == "pattern" and not body for test, body in bodies.items())
-    unchecked: tuple[str, ...] = ("pattern",) if unheld else ()
-    for test in shape.tests:
+def _tested(shape: String) -> tuple[String, tuple[str, ...]] | None:
+    """What a terminal can hold of the shape, and the keywords that it cannot. None if empty."""
+    unchecked = []
+    for test in sorted(shape.tests):
+        if test.keyword == "pattern" and not _body(test, as_json):
+            unchecked.append("pattern")
         if test.keyword == "format" and FORMATS[test.argument].checked_later:
-            unchecked += ("format",)
+            unchecked.append("format")
         if test.keyword == "format" and test.passes:
             shape = shape._replace(most=smaller(shape.most, FORMATS[test.argument].most))
     if shape.most is not None and shape.most < shape.least:
-        return StringTerminal(None)
-    expression = _expression(shape, held)
+        return None
+    held = _bodies(shape, as_json)
     if shape == String(tests=shape.tests) and len(held) == 1 and not _MAY_BE_EMPTY.search(held[0]):
-        return StringTerminal(expression, unchecked)
+        return shape, tuple(unchecked)
     has_length = shape.least > 0 or shape.most is not None
     try:
-        fits = matches_something(expression, _TRIAL_LENGTH if has_length else 0)
-        return StringTerminal(expression if fits else None, unchecked)
+        fits = matches_something(_expressions(shape, Literals())[0], _TRIAL_LENGTH * has_length)
     except TooComplex:
         if not has_length:
             raise
-    loose = _expression(shape._replace(least=0, most=None), held)
-    return StringTerminal(loose if matches_something(loose) else None, (*unchecked, "length"))
+        shape, unchecked = shape._replace(least=0, most=None), [*unchecked, "length"]
+        fits = matches_something(_expressions(shape, Literals())[0])
+    return (shape, tuple(unchecked)) if fits else None
 
 
-def _body(test: Test) -> str | None:
-    if test.keyword == "pattern":
-        body = pattern_terminal(test.argument)
-    else:
-        known = FORMATS[test.argument]
-        unknown = known.checked_later and not test.passes
-        body = None if unknown else pattern_terminal(f"^(?:{known.pattern})$")
+def _bodies(shape: String, spell: Spelling) -> list[str]:
+    return [body for test in sorted(shape.tests) if (body := _body(test, spell))]
+
+
+def _body(test: Test, spell: Spelling) -> str | None:
+    pattern = test.argument
+    if test.keyword == "format":
+        if FORMATS[test.argument].checked_later and not test.passes:
+            return None
+        pattern = f"^(?:{FORMATS[test.argument].pattern})$"
+    body = pattern_terminal(pattern, spell)
     return body and (f"({body})" if test.passes else f"~({body})")
 
 
-def _expression(shape: String, bodies: list[str]) -> str:
+def _expressions(shape: String, literals: Literals) -> tuple[str, str]:
+    spelled, plain = _quoted(shape, as_any_json), _quoted(shape, as_json)
+    if not shape.excluded:
+        return spelled, plain
+    excluded = literals.any_of(sorted(shape.excluded))
+    return f"{spelled} & ~({excluded[0]})", f"{plain} & ~({excluded[1]})"
+
+
+def _quoted(shape: String, spell: Spelling) -> str:
+    bodies = _bodies(shape, spell)
     # llguidance masks whole slices of the vocabulary at once for a repeat of one character.
     if shape.least or shape.most is not None or all(body[0] == "~" for body in bodies):
-        bodies = [f"/{_CHARACTER}{repeats(shape.least, shape.most)}/", *bodies]
+        bodies = [f"/{spell(charsets.EVERY)}{repeats(shape.least, shape.most)}/", *bodies]
     body = bodies[0] if len(bodies) == 1 else f"({' & '.join(bodies)})"
-    quoted = f"{_QUOTE} {body} {_QUOTE}"
-    return f"{quoted} & ~({any_of(sorted(shape.excluded))})" if shape.excluded else quoted
+    return f"{_QUOTE} {body} {_QUOTE}"

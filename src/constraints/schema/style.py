@@ -5,34 +5,48 @@ from typing import NamedTuple
 from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.syntax import parse
 from triton_stencil.constraints.regex.terminal import terminal
+from triton_stencil.constraints.schema.any_order import Brackets
 from triton_stencil.constraints.schema.grammar import Grammar, Symbols, literal
 from triton_stencil.constraints.schema.language import matches_something
 from triton_stencil.constraints.types import JsonStyle
 from triton_stencil.errors import InvalidRequest
 
-MAX_WHITESPACE = 40  # A line break and 9 levels of 4 spaces.
+MAX_PATTERN_WHITESPACE = 40  # A line break and 9 levels of 4 spaces.
+# Enough to align values, or for a blank line and 32 levels of 4 spaces. A model cannot loop on it.
+WHITESPACE = r"/[ \t]{0,24}((\r?\n[ \t]{0,8})?\r?\n[ \t]{0,128})?/"
+SOME_WHITESPACE = rf"{WHITESPACE} & /\s+/"
 
 
 class Punctuation(NamedTuple):
-    comma: Symbols
+    """Each mark is one terminal with its whitespace, which keeps the parser's work down."""
+
     colon: Symbols
-    gap: Symbols = ()  # Optional whitespace: follows an opening bracket, and each value inside.
-    space: str = ""  # Always follows a comma and a colon.
+    of_objects: Brackets
+    of_arrays: Brackets
 
 
 def punctuation(style: JsonStyle, grammar: Grammar) -> Punctuation:
-    if style.disable_any_whitespace or style.whitespace_pattern is None:
-        space = "" if style.disable_any_whitespace else " "
-        return Punctuation((literal("," + space),), (literal(":" + space),), space=space)
-    run = _whitespace_run(style.whitespace_pattern)
-    gap = (grammar.rule([(grammar.terminal(run),), ()]),) if run else ()
-    return Punctuation((literal(","), *gap), (*gap, literal(":"), *gap), gap)
+    gap = _whitespace(style)
+
+    def mark(text: str, before: str = "", after: str = "") -> Symbols:
+        return (grammar.terminal(f"{before} {literal(text)} {after}".strip(), literal(text)),)
+
+    def brackets(opening: str, closing: str) -> Brackets:
+        return Brackets(
+            mark(opening, "", gap), mark(",", gap, gap), mark(closing, gap), mark(closing)
+        )
+
+    return Punctuation(mark(":", gap, gap), brackets("{", "}"), brackets("[", "]"))
 
 
-def _whitespace_run(pattern: str) -> str | None:
-    """None if the pattern matches only the empty text."""
+def _whitespace(style: JsonStyle) -> str:
+    """What may stand between two JSON tokens, as part of a terminal. Empty if nothing may."""
+    if style.disable_any_whitespace:
+        return ""
+    if style.whitespace_pattern is None:
+        return WHITESPACE
     try:
-        wanted = terminal(without_looks(parse(pattern, "portable")))
+        wanted = terminal(without_looks(parse(style.whitespace_pattern, "portable")))
     except InvalidRequest as error:
         raise InvalidRequest(f"whitespace_pattern: {error}") from None
     # `\s` is the usual way to say whitespace, so what it has beyond JSON's four is only left out.
@@ -40,5 +54,5 @@ def _whitespace_run(pattern: str) -> str | None:
         raise InvalidRequest(
             "whitespace_pattern matches more than whitespace; use one such as [ \\n\\t]{0,8}"
         )
-    run = rf"{wanted} & /[ \t\n\r]{{1,{MAX_WHITESPACE}}}/"
-    return run if matches_something(run) else None
+    run = rf"{wanted} & /[ \t\n\r]{{1,{MAX_PATTERN_WHITESPACE}}}/"
+    return f"({run})?" if matches_something(run) else ""

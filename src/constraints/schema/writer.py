@@ -6,20 +6,16 @@ from typing import NamedTuple
 from triton_stencil.constraints.schema.arrays import ArrayWriter
 from triton_stencil.constraints.schema.grammar import DEAD, Grammar, Symbols, literal
 from triton_stencil.constraints.schema.language import TooComplex
+from triton_stencil.constraints.schema.literals import Literals
 from triton_stencil.constraints.schema.meet import both, intersect, value_of
-from triton_stencil.constraints.schema.numbers import (
-    MAX_LISTED,
-    RESPELLINGS,
-    TooManyStates,
-    nearest_multiples,
-    number_expression,
-)
+from triton_stencil.constraints.schema.numbers import PADDED, number_terminal
 from triton_stencil.constraints.schema.objects import (
     MAX_OPTIONAL_KEYS,
     KeyClass,
     ObjectWriter,
     Others,
     key_classes,
+    trackable_keys,
 )
 from triton_stencil.constraints.schema.settle import Settler
 from triton_stencil.constraints.schema.shapes import (
@@ -37,8 +33,9 @@ from triton_stencil.constraints.schema.shapes import (
     smaller,
 )
 from triton_stencil.constraints.schema.sites import ENDLESS, Site
-from triton_stencil.constraints.schema.strings import any_of, is_endless, string_terminal
+from triton_stencil.constraints.schema.strings import is_endless, string_terminal
 from triton_stencil.constraints.schema.style import punctuation
+from triton_stencil.constraints.spelling.outline import AS_WRITTEN
 from triton_stencil.constraints.types import JsonStyle
 from triton_stencil.errors import InvalidRequest
 
@@ -70,9 +67,13 @@ class Writer:
         self.shapes_of: dict[str, list[str]] = {}
         self.languages: dict[tuple[str, ...], int] = {}
         self.stocks: list[Stock] = []
-        self.plain_spellings = dict.fromkeys(self.marks.gap, '""')
+        self.short_arrays: set[str] = set()
+        # Terminals whose definition is not their plain one: in the outline, and for the guard.
+        self.outlined: dict[str, str] = {}
+        self.unpadded: dict[str, str] = {}
 
-        self._objects = ObjectWriter(self.grammar, self.marks)
+        self._literals = Literals()
+        self._objects = ObjectWriter(self.grammar, self.marks, self._literals)
         self._settler = Settler(style.disable_additional_properties)
         self._numbers: dict[Number, str] = {}
         self._queue: list[Node] = []
@@ -99,10 +100,6 @@ class Writer:
         objects = [shape for shape in shapes if isinstance(shape, Object)]
         objects = self._settler.settle(objects, place) if objects else []
         arrays = [shape for shape in shapes if isinstance(shape, Array)]
-        repeating = [shape for shape in arrays if shape.unique is False]
-        if 0 < len(repeating) < len(shapes) and (objects or Object not in map(type, shapes)):
-            arrays = [shape for shape in arrays if shape.unique is not False]
-            self.notes[f"{pointer(place)}: arrays that need two equal items are left out"] = None
         if len(objects) + len(arrays) > MAX_BRANCHES:
             raise InvalidRequest(
                 f"{pointer(place)}: over {MAX_BRANCHES} alternative objects and arrays; "
@@ -125,13 +122,13 @@ class Writer:
             else:
                 self._array(rule, shape, place)
 
-    def _leave_to_final_check(self, reasons: Sequence[str]) -> None:
+    def leave_to_final_check(self, reasons: Sequence[str]) -> None:
         for reason in reasons:
             self.withhold = True
             self.notes[f"{reason}; left to the final check"] = None
 
     def _scalar(self, shape: Shape, place: Place) -> str:
-        self._leave_to_final_check(shape.unchecked)
+        self.leave_to_final_check(shape.unchecked)
         if isinstance(shape, String):
             return self._string(shape, place)
         if isinstance(shape, Number):
@@ -142,51 +139,51 @@ class Writer:
 
     def _string(self, shape: String, place: Place) -> str:
         try:
-            expression, unchecked = string_terminal(shape)
+            expression, plain, unchecked = string_terminal(shape, self._literals)
         except TooComplex as error:
             raise TooComplex(f"{pointer(place)}: {error}") from None
-        if expression is None:
-            return DEAD
-        for what in unchecked:
-            self._leave_to_final_check([f"{pointer(place)}: no automaton can hold its {what}"])
-        return self.grammar.terminal(expression)
-
-    def _number(self, shape: Number, place: Place) -> str:
-        try:
-            expression = number_expression(shape, self.grammar)
-        except TooManyStates:
-            note = f"{pointer(place)}: narrowed to the {MAX_LISTED} multiples nearest to zero"
-            self.notes[note] = None
-            expression = number_expression(Number(nearest_multiples(shape)), self.grammar)
         if not expression:
             return DEAD
-        name = self.grammar.terminal(expression)
-        if not shape.step or shape.step % 1:
-            self.plain_spellings[name] = f"({expression}) & ~{RESPELLINGS}"
+        for what in unchecked:
+            self.leave_to_final_check([f"{pointer(place)}: no automaton can hold its {what}"])
+        return self.grammar.terminal(expression, plain)
+
+    def _number(self, shape: Number, place: Place) -> str:
+        expression, plain, terminals, exact = number_terminal(shape)
+        if not expression:
+            return DEAD
+        if not exact:
+            self.leave_to_final_check([f"{pointer(place)}: no automaton can hold its multipleOf"])
+        self.grammar.definitions |= terminals
+        self.grammar.plain |= terminals
+        name = self.grammar.terminal(expression, plain)
+        if shape.values is None and (not shape.step or shape.step % 1):
+            self.outlined[name] = f"{plain} | {literal(AS_WRITTEN.decode())}"
+            self.unpadded[name] = f"({plain}) & ~{PADDED}"
         return name
 
     def _language(self, symbols: Sequence[str]) -> int:
         return self.languages.setdefault(tuple(symbols), len(self.languages))
 
     def _array(self, name: str, shape: Array, place: Place) -> None:
-        self._leave_to_final_check(shape.unchecked)
+        self.leave_to_final_check(shape.unchecked)
         if shape.unique is False:
-            self._leave_to_final_check([f"{pointer(place)}: two items must be equal"])
+            self.leave_to_final_check([f"{pointer(place)}: two items must be equal"])
         if shape.tallies and (shape.most or 0) > max(MAX_TALLIED_ITEMS, shape.least):
-            shape = shape._replace(most=max(MAX_TALLIED_ITEMS, shape.least))
-            self.notes[f"{pointer(place)}: narrowed to {shape.most} items"] = None
+            shape = shape._replace(most=None)
+            self.leave_to_final_check([f"{pointer(place)}: too many items to count for maxItems"])
 
         def limit_to(most: int | None) -> list[dict[str, None]]:
             limited = shape._replace(most=smaller(shape.most, most))
-            writer = ArrayWriter(limited, self.grammar, self.marks, self._symbol)
+            writer = ArrayWriter(limited, self.grammar, self.marks.of_arrays, self._symbol)
             self.grammar.rules[name] = writer.alternatives(place)
             return writer.items
 
         items = [list(symbols) for symbols in limit_to(None)]
         languages = []
-        if shape.unique and smaller(shape.most, 2) == 2:
-            if self.marks.gap:
-                self._leave_to_final_check([f"{pointer(place)}: whitespace may hide a duplicate"])
+        if smaller(shape.most, 2) != 2:
+            self.short_arrays.add(name)
+        elif shape.unique:
             endless = [_are_endless(shape.item(at).shapes()) for at in range(len(items))]
             languages = [
                 ENDLESS if free else self._language(symbols)
@@ -199,7 +196,7 @@ class Writer:
         self.sites[name] = Site(False, named, items[-1], languages)
 
     def _object(self, name: str, shape: Object, place: Place) -> None:
-        self._leave_to_final_check(shape.unchecked)
+        self.leave_to_final_check(shape.unchecked)
         classes = key_classes(shape, place)
         nodes = {key: node for key, node in shape.properties.items() if node is not NOTHING}
         if not shape.required.keys() <= nodes.keys():
@@ -216,13 +213,23 @@ class Writer:
         members = [self._objects.member(*pair) for pair in pairs]
         keys = [key for key, _ in pairs]
         endless = any(_are_endless(one.keys) for one in classes)
-        ordered = {*shape.required, *[key for clause in shape.clauses for key, _ in clause]}
-        if len(values) - len(ordered) > MAX_OPTIONAL_KEYS and not shape.witnesses:
-            optional = {key: values.pop(key) for key in list(values) if key not in ordered}
-            members, endless = [self._objects.any_member(optional)], False
-            keys = [self.grammar.terminal(any_of(optional))]
-            if pairs:
-                self.notes[f"{pointer(place)}: narrowed to its declared keys"] = None
+        tied = {key for clause in shape.clauses for key, _ in clause} - shape.required.keys()
+        if len(tied) > trackable_keys(shape, True):
+            self.leave_to_final_check([f"{pointer(place)}: too many keys depend on each other"])
+            shape, tied = shape._replace(clauses=frozenset()), set()
+        if len(values) - len(shape.required) > trackable_keys(shape, bool(members)):
+            # These are written like undeclared keys, and the guard keeps each from coming twice.
+            known = {*shape.required, *tied}
+            optional = {key: values.pop(key) for key in list(values) if key not in known}
+            if len(optional) > MAX_OPTIONAL_KEYS:
+                if pairs:
+                    self.notes[f"{pointer(place)}: narrowed to its declared keys"] = None
+                members, keys, endless = [self._objects.any_member(optional)], [], False
+            else:
+                members += [
+                    self._objects.member(self._objects.key(k), v) for k, v in optional.items()
+                ]
+            keys.append(self._scalar(String(tuple(optional)), place))
         witnesses = [
             self._witness(classes, witness.key, witness.value, place) for witness in shape.witnesses
         ]
@@ -230,13 +237,14 @@ class Writer:
 
         def limit_to(most: int | None) -> None:
             others = Others(member, witnesses, most) if members or witnesses else None
-            self.grammar.rules[name] = self._objects.alternatives(shape, values, others, place)
+            self._objects.write(name, shape, values, others, place)
 
         limit_to(None)
         self.may_repeat_keys |= bool(members) and shape.most != 1
-        languages = [self._language(keys)] if members and not endless else []
-        if languages:
-            self.stocks.append(Stock(languages[0], shape.least, limit_to))
+        languages = []
+        if members and not endless:
+            self.stocks.append(Stock(self._language(keys), shape.least, limit_to))
+            languages = [self._language([*keys, *map(self._objects.key, values)])]
         children = [value for _, value in pairs]
         for one in classes:
             children += [self._symbol(both(one.value, value)) for _, value in shape.witnesses]

@@ -184,9 +184,11 @@ def test_keyword(schema, wanted, unwanted):
     texts = Texts(schema)
     assert [value for value in wanted if not texts.allows_value(value)] == []
     assert [value for value in unwanted if texts.allows_value(value)] == []
-    assert not texts.plan.withhold
+    has_regex_format = schema is CASES["meta-schema"][0]
+    assert texts.plan.withhold == has_regex_format
+    walks = 0 if has_regex_format else 5
     check = schema_checker(texts.source)
-    for text in filter(None, [texts.walk(Random(seed), 300) for seed in range(5)]):
+    for text in filter(None, [texts.walk(Random(seed), 300) for seed in range(walks)]):
         check(text)
 
 

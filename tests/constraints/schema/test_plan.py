@@ -17,11 +17,21 @@ PAIR = {
 SPACED, COMPACT = '{"a": 1, "b": [2, 3]}', '{"a":1,"b":[2,3]}'
 
 
-def test_keys_and_separators_are_forced():
+@pytest.mark.parametrize(
+    ("written", "forced"),
+    [
+        ('{"a": 1,', ' "b": ['),
+        ('{"a":1,', '"b":['),
+        ('{\r\n\t"a": 1,', '\r\n\t"b": ['),
+        ('{\n  "a": 1,\n  "b": [\n    2\n  ]', "\n}<|eos|>"),
+        ('{\n  "a": 1\n', ',\n  "b": ['),
+        ("", "{"),
+    ],
+)
+def test_keys_are_forced_in_the_layout_that_the_answer_has_shown(written, forced):
     matcher = Texts(PAIR).matcher()
-    assert bytes(matcher.consume_forced(100)) == b'{"a": '
-    assert all(map(matcher.consume, b"1,"))
-    assert bytes(matcher.consume_forced(100)) == b' "b": ['
+    assert all(map(matcher.consume, written.encode()))
+    assert matcher.vocabulary.text(matcher.consume_forced(100)).decode() == forced
 
 
 def test_whitespace():
@@ -31,7 +41,7 @@ def test_whitespace():
     def allowed(**style):
         return list(filter(Texts(PAIR, **style).allows, [SPACED, COMPACT, indented, runaway]))
 
-    assert allowed() == [SPACED]
+    assert allowed() == [SPACED, COMPACT, indented]
     assert allowed(disable_any_whitespace=True) == allowed(whitespace_pattern="") == [COMPACT]
     assert allowed(whitespace_pattern=" ?") == [SPACED, COMPACT]
     assert allowed(whitespace_pattern=r"\s*") == [SPACED, COMPACT, indented]
@@ -108,7 +118,7 @@ WRAPPERS = [
 
 @pytest.mark.parametrize("wrap", WRAPPERS)
 def test_depth(wrap):
-    assert Texts(nested(60, wrap)).walk(Random(0))
+    assert Texts(nested(60, wrap)).walk(Random(0), plain=True)
     with pytest.raises(InvalidRequest, match="deep"):
         Texts('{"items": ' * 256 + json.dumps(wrap(INT)) + "}" * 256)
 

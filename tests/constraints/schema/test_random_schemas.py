@@ -2,6 +2,7 @@
 
 import json
 import os
+from fractions import Fraction
 from random import Random
 
 import pytest
@@ -109,6 +110,13 @@ def inviting(schema):
     return invitation | {keyword: inviting(value) for keyword, value in schema.items()}
 
 
+def exactly(text):
+    def number(digits):
+        return int(value) if (value := Fraction(digits)).denominator == 1 else value
+
+    return json.loads(text, parse_float=number)
+
+
 def served(schema):
     try:
         return Texts(schema)
@@ -128,10 +136,8 @@ def test_whatever_is_written_is_valid(seed):
         candidates = [json.dumps(random_value(random), ensure_ascii=False) for _ in range(20)]
         walks = [texts.walk(random, limit=200, greedy=greedy) for greedy in (0, 0, 0.9)]
         for text in [*filter(texts.allows, candidates), *filter(None, walks)]:
-            assert Draft202012Validator(schema).is_valid(json.loads(text)), (
-                json.dumps(schema),
-                text,
-            )
+            validator = Draft202012Validator(exactly(texts.source))
+            assert validator.is_valid(exactly(text)), (texts.source, text)
             checked += 1
     assert checked > 200
 

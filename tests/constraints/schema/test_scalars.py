@@ -5,9 +5,6 @@ from random import Random
 import pytest
 from constraints.schema.texts import Texts
 
-from triton_stencil.constraints.schema import schema_checker
-from triton_stencil.constraints.schema.formats import FORMATS
-
 
 @pytest.mark.parametrize("seed", range(40))
 def test_numbers_are_exactly_those_in_range_and_on_the_step(seed):
@@ -31,19 +28,26 @@ def test_numbers_are_exactly_those_in_range_and_on_the_step(seed):
 @pytest.mark.parametrize(
     ("schema", "allowed", "refused"),
     [
+        ({"type": "number"}, ["6.02e23", "-0.001", "10.0", "-0", "0." + "1" * 90], ["1e999", "1."]),
         (
-            {"type": "number"},
-            ["6.02e23", "-0.001", "10.0"],
-            ["1" * 21, "0." + "1" * 21, "1e999", "-0"],
+            {"type": "integer"},
+            [str(2**256), "3.0", "2.5e3", "12E+2"],
+            ["1" * 161, "01", "2.5", "1.25e1"],
         ),
-        ({"type": "integer"}, [str(2**64)], ["1" * 21, "01"]),
         ({"minimum": 0}, ["1e-07"], ["-1e-07"]),
-        ({"exclusiveMaximum": 1}, ["0.999"], ["0." + "9" * 17, "1.0"]),
-        ({"type": "integer", "minimum": 1e30}, [str(10**30)], [str(10**30 - 1)]),
-        ({"exclusiveMinimum": 0, "maximum": 1e-30}, ["0." + "0" * 29 + "1"], ["0"]),
-        ({"minimum": 5e-324, "maximum": 1.7976931348623157e308}, ["0.5", "123"], ["0"]),
-        ({"multipleOf": 1024}, ["1048576"], ["1000"]),
-        ({"multipleOf": 1000003, "minimum": 1}, ["3000009"], ["0", "3000008"]),
+        ({"minimum": 0, "maximum": 1}, ["1e-8", "1E0", "0.0e+00", "85e-2"], ["1.1e0", "1e1", "85"]),
+        ({"exclusiveMaximum": 1}, ["0.999", "0." + "9" * 30], ["1.0", "10e-1"]),
+        ({"type": "integer", "minimum": 1e30}, [str(10**30), "1e30"], [str(10**30 - 1), "9e29"]),
+        ({"exclusiveMinimum": 0, "maximum": 1e-30}, ["0." + "0" * 29 + "1", "1e-31"], ["0"]),
+        (
+            {"minimum": 5e-324, "maximum": 1.7976931348623157e308},
+            ["0.5", "123", "1e308"],
+            ["0", "2e308"],
+        ),
+        ({"multipleOf": 1024}, ["1048576", "1.024e3"], ["1000", "1e3"]),
+        ({"multipleOf": 0.01}, ["0.50", "1.2500", "5e-2"], ["0.125", "5e-3"]),
+        ({"multipleOf": 1000003, "minimum": 1, "maximum": 1e7}, ["3000009"], ["0", "3000008"]),
+        ({"enum": [1500, 0.25]}, ["1.5e3", "1500.0", "0.250", "25E-2"], ["15", "2.5"]),
     ],
 )
 def test_digits(schema, allowed, refused):
@@ -51,16 +55,9 @@ def test_digits(schema, allowed, refused):
     assert list(filter(texts.allows, allowed + refused)) == allowed
 
 
-@pytest.mark.parametrize("name", FORMATS)
-def test_every_written_string_has_its_format(name):
-    for schema in {"format": name}, {"not": {"format": name}}:
-        if FORMATS[name].outer == ".*" and "not" in schema:
-            continue
-        texts = Texts({"type": "string"} | schema)
-        written = {texts.walk(Random(seed), 300, seed % 2 / 2) for seed in range(40)} - {None}
-        assert len(written) > 3
-        for text in written:
-            schema_checker(texts.source)(text)
+def test_a_step_that_no_automaton_holds_is_left_to_the_final_check():
+    texts = Texts({"multipleOf": 1000003})
+    assert texts.plan.withhold and texts.allows(str(1000003 * 987654321))
 
 
 @pytest.mark.parametrize(

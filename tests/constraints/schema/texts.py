@@ -5,13 +5,25 @@ from functools import cache
 
 import numpy as np
 
-from triton_stencil.constraints.engines import compile_grammar, empty_mask
+from support.server import MODEL
+from triton_stencil.constraints.engines import empty_mask
 from triton_stencil.constraints.matcher import Matcher
+from triton_stencil.constraints.parsers import compile_plan, compile_transcript
 from triton_stencil.constraints.schema import plan_schema
 from triton_stencil.constraints.types import JsonStyle
 from triton_stencil.constraints.vocabulary import Vocabulary
 
 byte_vocabulary = cache(Vocabulary.of_bytes)
+
+
+@cache
+def smol_vocabulary():
+    from llguidance.hf import from_tokenizer
+    from transformers import AutoTokenizer
+
+    return Vocabulary(from_tokenizer(AutoTokenizer.from_pretrained(MODEL)))
+
+
 CLOSERS = b'"]},'
 KEY_ORDER_RETRIES = 100
 
@@ -21,27 +33,38 @@ class DeadEnd(Exception):
 
 
 class Texts:
-    def __init__(self, schema, vocabulary=None, **style):
+    def __init__(self, schema, vocabulary=None, spaced=False, **style):
         self.source = schema if isinstance(schema, str) else json.dumps(schema)
-        self.plan = plan_schema(self.source, JsonStyle(**style))
+        self.plan = plan_schema(self.source, JsonStyle(**style), spaced)
         self.vocabulary = vocabulary or byte_vocabulary()
-        self.new_parser = compile_grammar(self.plan.format, self.plan.grammar, self.vocabulary)
+        self.new_parser = compile_plan(self.plan, self.vocabulary)
 
     def matcher(self):
-        return Matcher(self.new_parser(), self.vocabulary, self.plan.guard)
+        return Matcher(self.new_parser(), self.vocabulary)
 
     def allows(self, text):
         return all(map(self.matcher().consume, [*text.encode(), self.vocabulary.eos]))
 
-    def allows_value(self, value):
-        """Whether the value can be written with its keys in some order."""
-        search = _OrderSearch(self.new_parser())
-        return search.write(value) and self.allows(search.text.decode())
+    def shown(self, tokens):
+        """What the client gets for these tokens."""
+        transcript = compile_transcript(self.plan, self.vocabulary)()
+        return (b"".join(map(transcript.read, tokens)) + transcript.finish()).decode()
 
-    def walk(self, random, limit=2000, greedy=0.0):
+    def allows_value(self, value):
+        return self.written(value) is not None
+
+    def written(self, value):
+        """What the client gets, if the value can be written with its keys in some order."""
+        search = _OrderSearch(self.new_parser())
+        if search.write(value) and self.allows(search.text.decode()):
+            return self.shown(search.text)
+        return None
+
+    def walk(self, random, limit=2000, greedy=0.0, plain=False):
         """A random text, or None if it outgrows `limit` tokens.
 
         With chance `greedy` a step takes the lowest token, like a model that repeats itself.
+        A `plain` writer uses no escape or exponent where it has a choice.
         """
         matcher, row, eos = self.matcher(), empty_mask(self.vocabulary), self.vocabulary.eos
         patience = random.choice([30, 100, 300])
@@ -53,6 +76,9 @@ class Texts:
             matcher.fill_mask(row)
             bits = np.unpackbits(row.view(np.uint8), bitorder="little")
             allowed = np.flatnonzero(bits).tolist()
+            # Otherwise a walk would be mostly whitespace.
+            shunned = b" \t\r\n" * (random.random() < 0.9) + b"\\eE-" * plain
+            allowed = [token for token in allowed if token not in [*shunned]] or allowed
             closers = [token for token in (eos, *CLOSERS) if bits[token]]
             if closers and random.random() < 0.2 + min(0.6, len(matcher.tokens) / patience / 2):
                 token = random.choice(closers)
@@ -64,9 +90,16 @@ class Texts:
                     if random.random() < 0.9
                     else allowed
                 )
-            if not matcher.consume(token):
+            if matcher.consume(token):
+                continue
+            if matcher.parser.overruns(token):
+                return None
+            if (count := matcher.parser.retraction(token)) is not None:
+                matcher.rollback(count)
+                matcher.parser.steer()
+            else:
                 raise DeadEnd(self.vocabulary.text(matcher.tokens), matcher.parser.failure())
-        return self.vocabulary.text(matcher.tokens[:-1]).decode()
+        return self.shown(matcher.tokens[:-1])
 
 
 class _OrderSearch:

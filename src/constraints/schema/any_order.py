@@ -1,0 +1,211 @@
+"""Members in any order, each once, as llguidance's parametric rules.
+
+A rule's 64-bit parameter says what has been written: a bit for each optional member, then the
+number of required ones, which keep their order, and then any other counts that a limit needs.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import NamedTuple
+
+from triton_stencil.constraints.schema.grammar import Rules, Symbols
+from triton_stencil.constraints.schema.shapes import Clauses
+
+PARAMETER_BITS = 64
+# With more keys than this in an object's clauses, only its end is held to them.
+MAX_TIED_KEYS = 6
+
+# llguidance's text for a condition on the parameter, unless the answer is known.
+Condition = str | bool
+
+
+class _Field(NamedTuple):
+    """Some bits of the parameter. As a count, it stays at its highest value."""
+
+    start: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"[{self.start}:{self.start + self.width}]"
+
+    def then(self, most: int) -> "_Field":
+        return _Field(self.start + self.width, most.bit_length())
+
+    def equals(self, value: int) -> Condition:
+        return f"eq({self}, {value})" if self.width else True
+
+    def below(self, limit: int | None) -> Condition:
+        if limit is None or limit >= 1 << self.width:
+            return True
+        return limit > 0 and f"lt({self}, {limit})"
+
+    def at_least(self, limit: int) -> Condition:
+        return limit <= 0 or (limit < 1 << self.width and f"ge({self}, {limit})")
+
+
+class Brackets(NamedTuple):
+    """What stands around and between the members."""
+
+    open: Symbols = ()
+    comma: Symbols = ()
+    close: Symbols = ()
+    close_empty: Symbols = ()
+
+
+@dataclass(frozen=True)
+class Members:
+    required: Sequence[Symbols]
+    optional: Mapping[str, Symbols]
+    clauses: Clauses = frozenset()  # They name only optional members.
+    witnesses: Sequence[Symbols] = field(default=())  # Needed, but at any point.
+    other: Symbols = ()  # This may come many times.
+    most_others: int | None = None
+    least: int = 0
+    most: int | None = None
+
+
+def any_order_rules(name: str, members: Members, brackets: Brackets) -> Rules:
+    """The rule `name` and those that it needs. The caller keeps within `PARAMETER_BITS`."""
+    return _Writer(name, members).rules(brackets)
+
+
+class _Writer:
+    def __init__(self, name: str, members: Members) -> None:
+        self._name, self._members = name, members
+        named = {key for clause in members.clauses for key, _ in clause}
+        self._tied = sorted(named) if len(named) <= MAX_TIED_KEYS else []
+        self._bits = {
+            key: n for n, key in enumerate(dict.fromkeys([*self._tied, *members.optional]))
+        }
+        fixed = len(members.required) + len(members.witnesses)
+        self._need = max(0, members.least - fixed)
+        self._room = None if members.most is None else members.most - fixed
+        self._witnessed = _Field(len(self._bits), len(members.witnesses))
+        self._required = self._witnessed.then(len(members.required))
+        # Members that are neither required nor tied by a clause.
+        self._extras = self._required.then(max(self._need, self._room or 0))
+        self._others = self._extras.then(members.most_others or 0)
+        self._counts_others = bool(self._need) or (self._room, members.most_others) != (None, None)
+        self._outcomes = list(self._tied_outcomes())
+
+    def _tied_outcomes(self) -> Iterator[set[str]]:
+        """The sets of tied keys that a whole object can have."""
+        members = self._members
+        others = (members.most_others or self._need) if members.other else 0
+        spare = len(self._bits) - len(self._tied) + others
+        for size in range(max(0, self._need - spare), len(self._tied) + 1):
+            for keys in map(set, combinations(self._tied, size)):
+                meets = not self._tied or all(
+                    any((key in keys) == present for key, present in clause)
+                    for clause in members.clauses
+                )
+                if meets and (self._room is None or size <= self._room):
+                    yield keys
+
+    def rules(self, brackets: Brackets) -> Rules:
+        name, other = self._name, self._members.other
+        steps = [(symbols, test) for symbols, test in self._steps() if test]
+        # Recursion has a limit that a plain repetition does not.
+        run = (f"{name}_others",) if other and not self._counts_others else ()
+        more = _any(test for _, test in steps)
+        whole = self._is_whole()
+        rules: Rules = {
+            name: [(*brackets.open, f"{name}_first::0")],
+            f"{name}_first::_": [
+                *_when(whole, brackets.close_empty),
+                *_when(more, (f"{name}_member::_",)),
+                *_when(bool(run), (*other, f"{name}_rest::_")),
+            ],
+            f"{name}_rest::_": [
+                *_when(whole, (*run, *brackets.close)),
+                *_when(more, (*run, *brackets.comma, f"{name}_member::_")),
+            ],
+            f"{name}_member::_": [one for symbols, test in steps for one in _when(test, symbols)],
+            f"{name}_extra::_": _when(True, (self._counting(self._extras, "rest"),)),
+        }
+        if run:
+            rules[run[0]] = [(), (*run, *brackets.comma, *other)]
+        return rules
+
+    def _counting(self, count: _Field, then: str) -> str:
+        return f"{self._name}_{then}::" + (f"incr({count})" if count.width else "_")
+
+    def _steps(self) -> Iterator[tuple[Symbols, Condition]]:
+        """Each member with what follows it, and when it may come."""
+        name, members = self._name, self._members
+        for place, symbols in enumerate(members.required):
+            yield (*symbols, self._counting(self._required, "rest")), self._required.equals(place)
+        for bit, symbols in enumerate(members.witnesses, self._witnessed.start):
+            yield (*symbols, f"{name}_rest::set_bit({bit})"), f"bit_clear({bit})"
+        extra = self._has_room(None)
+        for key, symbols in members.optional.items():
+            bit, is_tied = self._bits[key], key in self._tied
+            then = "extra" if self._extras.width and not is_tied else "rest"
+            fits = _all([f"bit_clear({bit})", self._has_room(key) if is_tied else extra])
+            yield (*symbols, f"{name}_{then}::set_bit({bit})"), fits
+        if members.other and self._counts_others:
+            fits = _all([extra, self._others.below(members.most_others)])
+            yield (*members.other, self._counting(self._others, "extra")), fits
+
+    def _has_room(self, tied: str | None) -> Condition:
+        """Whether the object can still be finished after this tied key, or after an extra one."""
+        return _any(
+            _all(
+                [
+                    *(f"bit_clear({self._bits[key]})" for key in self._tied if key not in keys),
+                    self._room is None or self._extras.below(self._room - len(keys) + bool(tied)),
+                ]
+            )
+            for keys in self._outcomes
+            if tied is None or tied in keys
+        )
+
+    def _is_whole(self) -> Condition:
+        members, tied = self._members, _Field(0, len(self._tied))
+        outcomes = (
+            _all(
+                [
+                    tied.equals(sum(1 << self._bits[key] for key in keys)),
+                    self._extras.at_least(self._need - len(keys)),
+                ]
+            )
+            for keys in self._outcomes
+        )
+        clauses = (
+            _any(f"bit_{'set' if present else 'clear'}({self._bits[key]})" for key, present in one)
+            for one in sorted(map(sorted, () if self._tied else members.clauses))
+        )
+        return _all(
+            [
+                self._required.equals(len(members.required)),
+                self._witnessed.equals(2**self._witnessed.width - 1),
+                _any(outcomes),
+                *clauses,
+            ]
+        )
+
+
+def _when(test: Condition, symbols: Symbols) -> list[Symbols]:
+    # Without a condition, llguidance may refuse a rule, or inline it and lose its parameter.
+    condition = "ge([0:1], 0)" if test is True else test
+    return [(*(symbols or ('""',)), f"%if {condition}")] if condition else []
+
+
+def _all(tests: Iterable[Condition]) -> Condition:
+    return _joined("and", list(tests), False)
+
+
+def _any(tests: Iterable[Condition]) -> Condition:
+    return _joined("or", list(tests), True)
+
+
+def _joined(operator: str, tests: list[Condition], decisive: bool) -> Condition:
+    """A balanced tree, since the operators take two conditions and cannot nest far."""
+    if decisive in tests:
+        return decisive
+    texts = [test for test in dict.fromkeys(tests) if isinstance(test, str)]
+    while len(texts) > 1:
+        pairs = [f"{operator}({a}, {b})" for a, b in zip(texts[::2], texts[1::2], strict=False)]
+        texts = pairs + texts[2 * len(pairs) :]
+    return texts[0] if texts else not decisive

@@ -1,0 +1,94 @@
+"""The whitespace that a JSON text has shown so far, and what that says of the rest."""
+
+from typing import NamedTuple
+
+OPENERS, CLOSERS = (b"{", b"["), (b"}", b"]")
+USUAL_INDENT = b"  "
+
+
+class _Container(NamedTuple):
+    parent: "_Container | None"
+    indent: bytes  # Of the line on which it opened.
+    first_gap: bytes | None = None
+    comma_gap: bytes | None = None
+
+
+class Layout(NamedTuple):
+    """An immutable position between two tokens of JSON."""
+
+    is_compact: bool = False  # No whitespace is allowed.
+    container: _Container | None = None
+    last: bytes = b""  # The last punctuation, or empty after a key or a value.
+    gap: bytes = b""  # The whitespace since then.
+    indent: bytes = b""  # Of this line.
+    colon_gap: bytes | None = None
+    # The gap after the last bracket of each kind that had members, less the indent of its own line.
+    object_gap: bytes | None = None
+    array_gap: bytes | None = None
+
+    def after_gap(self, gap: bytes) -> "Layout":
+        return self._replace(gap=self.gap + gap)
+
+    def after(self, byte: bytes) -> "Layout":
+        """`byte` is punctuation, or begins a key or a value."""
+        compact, container, last, gap, indent, colon_gap, object_gap, array_gap = self
+        if b"\n" in gap:
+            indent = gap.rpartition(b"\n")[2]
+        if last == b":" and b"\n" not in gap:
+            colon_gap = gap
+        elif last == b"," and container:
+            container = container._replace(comma_gap=gap)
+        elif last in OPENERS and container and byte not in CLOSERS:
+            container = container._replace(first_gap=gap)
+            own = gap.removesuffix(container.indent) if b"\n" in gap else gap
+            object_gap, array_gap = (own, array_gap) if last == b"{" else (object_gap, own)
+        if byte in OPENERS:
+            container = _Container(container, indent)
+        elif byte in CLOSERS and container:
+            container = container.parent
+        last = byte if byte in b"{[,:" else b""
+        return Layout(compact, container, last, b"", indent, colon_gap, object_gap, array_gap)
+
+    def missing_gap(self, byte: bytes, guess: bool = False) -> bytes | None:
+        """The whitespace still to come before `byte`, or None if the text has not shown it.
+
+        With `guess`, what is likely counts as well.
+        """
+        whole = self._gap_before(byte)
+        if whole is None and guess:
+            whole = self._likely_gap()
+        if whole is not None and whole.startswith(self.gap):
+            return whole[len(self.gap) :]
+        if byte in b",:":  # A model that would rather stop here would go on adding whitespace.
+            return b""
+        indent = self.gap.rpartition(b"\n")[2] if b"\n" in self.gap else b""
+        return b" " * (indent.count(b" ") % len(USUAL_INDENT)) if guess else None
+
+    def _gap_before(self, byte: bytes) -> bytes | None:
+        container, last = self.container, self.last
+        if container is None:
+            return self.gap
+        if self.is_compact or (last in OPENERS and byte in CLOSERS):
+            return b""
+        if last == b":":
+            return self.colon_gap
+        first = container.first_gap
+        if first is None:
+            return None
+        line_break = b"\r\n" if b"\r\n" in first else b"\n" * (b"\n" in first)
+        if last != b",":
+            closing = line_break + container.indent if line_break else first
+            return closing if byte in CLOSERS else b""
+        if container.comma_gap is not None:
+            return container.comma_gap
+        return line_break + first.rpartition(b"\n")[2] if line_break else self.colon_gap
+
+    def _likely_gap(self) -> bytes:
+        if self.last not in OPENERS or self.container is None:
+            return b" "
+        shown = (self.object_gap, self.array_gap)
+        like = next(
+            (gap for gap in shown[:: 1 if self.last == b"{" else -1] if gap is not None), None
+        )
+        gap = b"\n" + USUAL_INDENT if like is None else like
+        return gap + self.container.indent if b"\n" in gap else gap

@@ -1,0 +1,66 @@
+"""One attempt's outputs from vLLM, as a single run even where the engine takes tokens back."""
+
+import uuid
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, NamedTuple
+
+from triton_stencil.constraints.spelling.parser import may_be_retracted
+from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.decoding.protocol import RETRACT
+from triton_stencil.engine.job import Job
+from triton_stencil.engine.params import sampling_params
+
+
+class Output(NamedTuple):
+    """What is new since the last one."""
+
+    tokens: list[int]
+    logprobs: list[Any]  # vLLM's candidates for each token, if they were asked for.
+    text: str = ""  # Only where vLLM detokenizes.
+    finish_reason: str | None = None
+    stop_reason: int | str | None = None
+
+
+async def generate(
+    llm: Any, job: Job, vocabulary: Vocabulary, choice: int, attempt: int
+) -> AsyncGenerator[Output, None]:
+    """Closing it aborts the generation.
+
+    vLLM cannot undo a token. So a retraction ends its request, and a new one goes on from the
+    tokens that are kept. Tokens that could be retracted are held back until they cannot.
+    """
+    tokens: list[int] = []
+    logprobs: list[Any] = []
+    kept: list[int] | None = None
+    sent = 0
+    while True:
+        params, prompt = sampling_params(job, choice, attempt, kept), job.prompt
+        if kept:
+            prompt = prompt | {"prompt_token_ids": [*prompt["prompt_token_ids"], *kept]}
+        outputs = llm.generate(prompt, params, uuid.uuid4().hex, lora_request=job.adapter)
+        async with aclosing(outputs):
+            async for output in outputs:
+                (new,) = output.outputs
+                tokens += new.token_ids
+                logprobs += new.logprobs or ()
+                if (count := _retracted(new.stop_reason)) is not None:
+                    end = len(tokens) - count
+                    del tokens[end:], logprobs[end:]
+                    kept = list(tokens)
+                    continue
+                end = len(tokens)
+                if job.plan and job.plan.outline and not output.finished:
+                    while end > sent and may_be_retracted(vocabulary.tokens[tokens[end - 1]]):
+                        end -= 1
+                if end > sent or new.text or output.finished:
+                    ending = new.finish_reason, new.stop_reason
+                    yield Output(tokens[sent:end], logprobs[sent:end], new.text, *ending)
+                sent = end
+        if count is None:
+            return
+
+
+def _retracted(stop_reason: object) -> int | None:
+    is_retraction = isinstance(stop_reason, str) and stop_reason.startswith(RETRACT)
+    return int(str(stop_reason).removeprefix(RETRACT)) if is_retraction else None
