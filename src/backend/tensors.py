@@ -23,6 +23,7 @@ INPUTS = {
     "health_check": "TYPE_BOOL",
     "stream": "TYPE_BOOL",
     "sampling_parameters": "TYPE_STRING",
+    "use_generation_config": "TYPE_BOOL",
     "exclude_input_in_output": "TYPE_BOOL",
     **{f"return_{name}": "TYPE_BOOL" for name in OPTIONAL_OUTPUTS},
 }

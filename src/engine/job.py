@@ -110,9 +110,10 @@ class JobMaker:
         )
 
     def _with_defaults(self, request: GenerationRequest) -> GenerationRequest:
-        is_chat = bool(request.sampling.messages)
-        is_plain = not (is_chat or request.stated or request.sampling.callable_functions)
-        return replace(request, sampling=self.defaults.apply(request.sampling, is_chat, is_plain))
+        sampling = request.sampling
+        is_plain = not (sampling.messages or request.stated or sampling.callable_functions)
+        sampling = self.defaults.apply(sampling, request.use_generation_config, is_plain)
+        return replace(request, sampling=sampling)
 
     async def _bad_words(self, words: list[str] | None) -> BadWords:
         if not words:

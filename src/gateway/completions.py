@@ -35,7 +35,7 @@ class CompletionBody(Body):
         if self.echo and self.logprobs is not None:
             raise InvalidRequest("echo: logprobs of the prompt are not supported; drop one of them")
         usage = Usage()
-        inputs = self.inputs(n=self.n, logprobs=self.logprobs)
+        inputs = self.inputs(n=self.n, logprobs=self.logprobs) | {"use_generation_config": True}
         streams = [
             backend.generate(self.model, inputs | {"text_input": prompt}, usage)
             for prompt in self.prompt

@@ -41,6 +41,8 @@ class GenerationRequest:
     stream: bool
     echo: bool
     outputs: frozenset[str]
+    # Whether the model's generation config fills in what `sampling` leaves out.
+    use_generation_config: bool
 
     @property
     def is_raw_stream(self) -> bool:
@@ -83,6 +85,7 @@ def parse_request(
         stream=stream,
         echo=not inputs.get("exclude_input_in_output", quiet),
         outputs=frozenset(name for name in OPTIONAL_OUTPUTS if inputs.get(f"return_{name}")),
+        use_generation_config=inputs.get("use_generation_config", bool(sampling.messages)),
     )
     if problem := sampling.chat_problem() or _conflict(request, constrained):
         raise InvalidRequest(problem)

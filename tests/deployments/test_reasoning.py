@@ -35,6 +35,10 @@ def test_the_generation_config_holds_for_chat_and_its_override_for_all(server):
     free = several | {"messages": HI, "top_k": 0}
     assert len(set(server.generate(None, free)["text_output"])) == 4
     assert len(set(server.text("Hi", **several))) == 4
+    completion = server.openai(api_key="sesame").completions.create(
+        model="thinker", prompt="Hi", **several
+    )
+    assert len({choice.text for choice in completion.choices}) == 1
     assert server.text("Hi", max_tokens=999, allowed_token_ids=[LETTER_A]) == "a" * 200
 
 
