@@ -1,6 +1,5 @@
 """A checked constraint's plan, to vLLM's `StructuredOutputsParams` and back."""
 
-from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any
 
@@ -8,25 +7,22 @@ from vllm.sampling_params import StructuredOutputsParams
 
 from triton_stencil.constraints.thinking import Thinking
 from triton_stencil.constraints.types import JsonStyle, Plan
-from triton_stencil.decoding.protocol import KEY
+from triton_stencil.decoding.protocol import KEY, Retraction
 
 _PLAN_FIELDS = ("format", "guard", "outline", "drops_space")
 
 
 def sampling_fields(
-    plan: Plan, thinking: Thinking | None, kept: Sequence[int] | None = None
+    plan: Plan, thinking: Thinking | None, retraction: Retraction | None = None
 ) -> dict[str, Any]:
-    """The fields of `SamplingParams` that make vLLM enforce `plan`.
-
-    After a retraction, `kept` has the answer's tokens so far, which now end the prompt.
-    """
+    """The fields of `SamplingParams` that make vLLM enforce `plan`."""
     field = "structural_tag" if plan.format == "structural_tag" else "grammar"
     ours = {
         "plan": {name: getattr(plan, name) for name in _PLAN_FIELDS},
         "keys": plan.keys,
         "style": astuple(plan.style),
         "thinking": thinking and astuple(thinking),
-        "kept": kept,
+        "retraction": retraction and tuple(retraction),
     }
     return {
         "structured_outputs": StructuredOutputsParams(**{field: plan.grammar}),
@@ -34,7 +30,7 @@ def sampling_fields(
     }
 
 
-def take_plan(params: Any) -> tuple[Plan, Thinking | None, list[int] | None]:
+def take_plan(params: Any) -> tuple[Plan, Thinking | None, Retraction | None]:
     """Remove the plan from `SamplingParams`, which go to the workers again at each jump."""
     structured, params.structured_outputs = params.structured_outputs, None
     ours, params.extra_args = params.extra_args[KEY], None
@@ -42,4 +38,5 @@ def take_plan(params: Any) -> tuple[Plan, Thinking | None, list[int] | None]:
     plan = Plan(
         grammar=grammar, keys=tuple(ours["keys"]), style=JsonStyle(*ours["style"]), **ours["plan"]
     )
-    return plan, Thinking(*ours["thinking"]) if ours["thinking"] else None, ours["kept"]
+    thinking, retraction = ours["thinking"], ours["retraction"]
+    return plan, thinking and Thinking(*thinking), retraction and Retraction(*retraction)

@@ -19,7 +19,7 @@ from triton_stencil.constraints.spelling.parser import JsonParser
 from triton_stencil.constraints.thinking import ThinkingMatcher
 from triton_stencil.constraints.types import Plan
 from triton_stencil.constraints.vocabulary import Vocabulary
-from triton_stencil.decoding.protocol import DEAD_END, NUMBER_TOO_LONG, RETRACT
+from triton_stencil.decoding.protocol import DEAD_END, NUMBER_TOO_LONG, RETRACT, Retraction
 from triton_stencil.structured import take_plan
 
 # Under "vllm", so that it follows the operator's logging set-up.
@@ -68,11 +68,11 @@ class RequestGrammar:
             self.on_failure()
         return failure
 
-    def resume(self, kept: list[int]) -> None:
+    def resume(self, retraction: Retraction) -> None:
         """Go on from where a retraction has left the answer."""
-        self.inherited = self.consume_prefix(kept)
+        self.inherited = self.consume_prefix(retraction.kept)
         if self.json:
-            self.json.steer()
+            self.json.intent.resume(retraction.taken_back)
 
     def stop_reason(self, refused: int) -> str:
         """Why the request ends at a token that its mask had allowed."""
@@ -80,7 +80,7 @@ class RequestGrammar:
             if self.json and refused < self.matcher.vocabulary.size:
                 if self.json.overruns(refused):
                     return NUMBER_TOO_LONG
-                if (count := self.json.retraction(refused)) is not None:
+                if (count := self.json.intent.retraction(refused)) is not None:
                     return f"{RETRACT}{count}"
         return DEAD_END + self.failure()
 
@@ -173,8 +173,8 @@ class GrammarRouter:
 
     def grammar_init(self, request: Any) -> None:
         params = request.sampling_params
-        plan, thinking, kept = take_plan(params)
-        rules = _take_rules(params, len(kept or ()))
+        plan, thinking, retraction = take_plan(params)
+        rules = _take_rules(params, len(retraction.kept) if retraction else 0)
         canonical = self._jumps and params.logprobs is None
         grammar: Future[RequestGrammar] = Future()
 
@@ -184,15 +184,15 @@ class GrammarRouter:
                 matcher = ThinkingMatcher(thinking, *parts) if thinking else Matcher(*parts)
                 ready = RequestGrammar(matcher, plan, canonical, self._width)
                 ready.on_failure = lambda: self._forget(plan)
-                if kept is not None:
-                    ready.resume(kept)
+                if retraction:
+                    ready.resume(retraction)
                 grammar.set_result(ready)
             except Exception as error:  # vLLM fails this request alone.
                 grammar.set_exception(error)
 
         request.structured_output_request.grammar = grammar
         compiling = self._compile(plan)
-        if kept:  # They may be thousands, which this thread must not wait for.
+        if retraction:  # It may keep thousands of tokens, which this thread must not wait for.
             compiling.add_done_callback(lambda compiled: self._threads.submit(start, compiled))
         else:
             compiling.add_done_callback(start)

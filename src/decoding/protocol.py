@@ -1,6 +1,7 @@
 """What the Triton side and vLLM's engine process tell each other."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 # Our key in vLLM's `additional_config` and in a request's `extra_args`.
 KEY = "stencil"
@@ -14,6 +15,13 @@ RETRACT = "\0retract "
 
 # The method that the plug-in adds to vLLM's engine core.
 READ_COUNTERS = "stencil_counters"
+
+
+class Retraction(NamedTuple):
+    """What a request needs in order to go on from an earlier one."""
+
+    kept: list[int]  # The answer's tokens so far. They now end the prompt.
+    taken_back: int
 
 
 @dataclass(frozen=True)

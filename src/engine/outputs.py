@@ -5,9 +5,9 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
-from triton_stencil.constraints.spelling.parser import may_be_retracted
+from triton_stencil.constraints.spelling.intent import may_be_retracted
 from triton_stencil.constraints.vocabulary import Vocabulary
-from triton_stencil.decoding.protocol import RETRACT
+from triton_stencil.decoding.protocol import RETRACT, Retraction
 from triton_stencil.engine.job import Job
 from triton_stencil.engine.params import sampling_params
 
@@ -32,12 +32,12 @@ async def generate(
     """
     tokens: list[int] = []
     logprobs: list[Any] = []
-    kept: list[int] | None = None
+    retraction: Retraction | None = None
     sent = 0
     while True:
-        params, prompt = sampling_params(job, choice, attempt, kept), job.prompt
-        if kept:
-            prompt = prompt | {"prompt_token_ids": [*prompt["prompt_token_ids"], *kept]}
+        params, prompt = sampling_params(job, choice, attempt, retraction), job.prompt
+        if retraction:
+            prompt = prompt | {"prompt_token_ids": [*prompt["prompt_token_ids"], *retraction.kept]}
         outputs = llm.generate(prompt, params, uuid.uuid4().hex, lora_request=job.adapter)
         async with aclosing(outputs):
             async for output in outputs:
@@ -47,7 +47,7 @@ async def generate(
                 if (count := _retracted(new.stop_reason)) is not None:
                     end = len(tokens) - count
                     del tokens[end:], logprobs[end:]
-                    kept = list(tokens)
+                    retraction = Retraction(list(tokens), count)
                     continue
                 end = len(tokens)
                 if job.plan and job.plan.outline and not output.finished:

@@ -5,6 +5,7 @@ from typing import Any
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from triton_stencil import compat
+from triton_stencil.decoding.protocol import Retraction
 from triton_stencil.engine.job import Job
 from triton_stencil.structured import sampling_fields
 
@@ -15,8 +16,9 @@ LOGIT_BIAS_LIMIT = 100.0
 NO_SEED = -1
 
 
-def sampling_params(job: Job, choice: int, attempt: int, kept: list[int] | None = None) -> Any:
-    """After a retraction, `kept` has the tokens that an earlier request of this attempt wrote."""
+def sampling_params(
+    job: Job, choice: int, attempt: int, retraction: Retraction | None = None
+) -> Any:
     request = job.request
     fields = request.sampling.for_vllm()
     fields.pop("bad_words", None)
@@ -26,10 +28,10 @@ def sampling_params(job: Job, choice: int, attempt: int, kept: list[int] | None 
     if job.reads_tokens:
         fields |= {"detokenize": False, "stop": None}
     if job.plan:
-        fields |= sampling_fields(job.plan, job.thinking, kept)
+        fields |= sampling_fields(job.plan, job.thinking, retraction)
     for name in ("min_tokens", "max_tokens"):
-        if kept and fields.get(name):
-            fields[name] = max(0, fields[name] - len(kept))
+        if retraction and fields.get(name):
+            fields[name] = max(0, fields[name] - len(retraction.kept))
     if "cumulative_logprob" in request.outputs and fields.get("logprobs") is None:
         fields["logprobs"] = 0
     if bias := fields.get("logit_bias"):

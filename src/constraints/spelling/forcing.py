@@ -61,14 +61,14 @@ def _gap_openings(layout: Layout) -> frozenset[int]:
 
 
 def settled_tokens(
-    vocabulary: Vocabulary, last: int | None, text: bytes, may_follow: Callable[[int], bool]
+    vocabulary: Vocabulary, recent: list[int], text: bytes, may_follow: Callable[[int], bool]
 ) -> list[int]:
     """`text` in tokens, less those at its end that could merge with a byte that may follow."""
     tokens = vocabulary.spell(text)
-    if last is not None and text[0] in WHITESPACE:
+    if recent and text[0] in WHITESPACE:
         # Some tokenizers join a line break to the comma before it. A model that has written the
         # comma alone is not about to break the line.
-        before = vocabulary.tokens[last]
+        before = vocabulary.text(recent)
         if vocabulary.spell(before + text)[: len(vocabulary.spell(before))] != vocabulary.spell(
             before
         ):

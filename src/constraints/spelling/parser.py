@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from triton_stencil.constraints.engines import LlguidanceParser, allow, allowed_tokens, forbid
+from triton_stencil.constraints.engines import LlguidanceParser, allow, forbid
 from triton_stencil.constraints.guard import Guard
 from triton_stencil.constraints.spelling.forcing import lay_out, settled_tokens
+from triton_stencil.constraints.spelling.intent import Intent
 from triton_stencil.constraints.spelling.layout import OPENERS
 from triton_stencil.constraints.spelling.lexer import NUMBER_BYTES, is_too_long
 from triton_stencil.constraints.spelling.outline import VALUE
@@ -16,20 +17,12 @@ from triton_stencil.constraints.vocabulary import Vocabulary
 
 # How much forced text is turned into tokens at a time.
 FORCED_BYTES = 512
-_CLOSER_OF = {b"{": b"}", b"[": b"]"}
-
-
-def may_be_retracted(token: bytes) -> bool:
-    """Whether the token could be part of a number, or is a bare bracket."""
-    digits = token.lstrip(b' \t\r\n":,[')
-    return token.lstrip() in OPENERS or bool(digits and not digits.strip(NUMBER_BYTES))
 
 
 @dataclass
 class _Step:
     """The state after one token."""
 
-    token: int | None
     guard: Guard | None
     # For how many tokens the open number has had no way to end in plain digits.
     strayed: int = 0
@@ -38,13 +31,7 @@ class _Step:
 
 
 class JsonParser:
-    """It forces text in the answer's own layout, and keeps duplicates out.
-
-    In two places it cannot tell what the model means until a token later: in a number that only an
-    exponent could make valid, and after a bare bracket where no line may be broken. There the mask
-    has the token that shows the model's intent, though `consume` refuses it. `retraction` then says
-    how far to go back, and `steer` keeps the next attempt from the same path.
-    """
+    """It forces text in the answer's own layout, and keeps duplicates out."""
 
     def __init__(
         self,
@@ -58,8 +45,17 @@ class JsonParser:
         self._parser = parser
         self._plan = plan
         self._vocabulary = vocabulary
-        self._steps = [_Step(None, guard)]
-        self._steered_at: int | None = None
+        self._steps = [_Step(guard)]
+        self.tokens: list[int] = []
+        self.intent = Intent(self, vocabulary, plan.style.is_free)
+
+    @property
+    def strayed(self) -> int:
+        return self._steps[-1].strayed
+
+    def accepts(self, tokens: list[int]) -> bool:
+        """Whether the grammar would take them."""
+        return self._parser.accepts(tokens)
 
     def consume(self, token: int) -> bool:
         step, data = self._steps[-1], self._vocabulary.tokens[token]
@@ -69,16 +65,17 @@ class JsonParser:
             return False
         self.transcript.read(token)
         guard = step.guard and step.guard.feed(data)
-        after = _Step(token, guard, step.strayed + 1 if self._has_strayed(guard) else 0)
+        after = _Step(guard, step.strayed + 1 if self._has_strayed(guard) else 0)
         if step.forced and step.forced[0] == token and len(step.forced) > 1:
             after.forced, after.finished = step.forced[1:], False
         self._steps.append(after)
+        self.tokens.append(token)
         return True
 
     def rollback(self, count: int) -> None:
         self._parser.rollback(count)
         self.transcript.rollback(count)
-        del self._steps[len(self._steps) - count :]
+        del self._steps[len(self._steps) - count :], self.tokens[len(self.tokens) - count :]
 
     def overruns(self, token: int) -> bool:
         """Whether the token takes a number that the model has chosen past the limit."""
@@ -135,7 +132,7 @@ class JsonParser:
         if step.forced is None:
             text, finished = self._forced_text()
             step.finished = self._parser.is_finished() or (finished and self._parser.is_whole())
-            if step.finished or (self._plan.drops_space and step.token is None):
+            if step.finished or (self._plan.drops_space and not self.tokens):
                 step.forced = []
             elif self.transcript.position.in_value or VALUE in text:
                 step.forced = self._tokens_of(text[:FORCED_BYTES]) if text else []
@@ -155,7 +152,7 @@ class JsonParser:
         def begins_value(more: bytes) -> bool:
             return more in VALUE_OPENINGS and outline.allows(so_far + VALUE + more)
 
-        tokens = text and settled_tokens(self._vocabulary, self._steps[-1].token, text, may_follow)
+        tokens = text and settled_tokens(self._vocabulary, self.tokens[-1:], text, may_follow)
         return self._parser.allowed_start(tokens, text) if tokens else []
 
     def is_whole(self) -> bool:
@@ -176,80 +173,4 @@ class JsonParser:
             for token in step.guard.banned_tokens(self._vocabulary, row):
                 forbid(row, token)
         if self.transcript.position.escape is None and not (step.forced or step.finished):
-            self._mind_numbers(row)
-            if not self._plan.style.is_free:
-                self._mind_brackets(row)
-
-    def steer(self) -> None:
-        """From here, for the length of one bracket or number, leave the model no doubtful token."""
-        self._steered_at = len(self._steps)
-
-    def retraction(self, token: int) -> int | None:
-        """How many tokens to take back, if the mask had this one only to learn the intent."""
-        data, strayed = self._vocabulary.tokens[token], self._steps[-1].strayed
-        if strayed and data[:1] not in NUMBER_BYTES:
-            return strayed
-        if data.startswith(b"\n") and self._is_after_bare_bracket():
-            bracket = self._steps[-1].token
-            return int(bracket is not None and self._joins_its_members(bracket))
-        return None
-
-    def _is_steered(self) -> bool:
-        if self._steered_at is None:
-            return False
-        since = self._steps[self._steered_at :]
-        tokens = (self._vocabulary.tokens[step.token or 0].strip() for step in since)
-        return not any(token.strip(NUMBER_BYTES) for token in tokens)
-
-    def _mind_numbers(self, row: Any) -> None:
-        step, vocabulary = self._steps[-1], self._vocabulary
-        if self._is_steered():
-            for token in allowed_tokens(row & vocabulary.mask_of(NUMBER_BYTES + b" ")).tolist():
-                self.transcript.read(token)
-                if self._has_strayed(step.guard and step.guard.feed(vocabulary.tokens[token])):
-                    forbid(row, token)
-                self.transcript.rollback(1)
-        elif step.strayed and self.transcript.position.number[-1:].isdigit():
-            others = vocabulary.mask_of(NUMBER_BYTES, inverted=True)
-            if not (row & others).any() and not self.is_whole():
-                row |= others
-
-    def _mind_brackets(self, row: Any) -> None:
-        """A model picks a bracket on its own to begin a line. Without one, it closes it at once."""
-        vocabulary, steered = self._vocabulary, self._steered_at == len(self._steps)
-        if self._is_after_bare_bracket():
-            closer = _CLOSER_OF[self.transcript.position.layout.last]
-            if steered:
-                row &= ~vocabulary.mask_of(closer)
-            else:
-                row |= vocabulary.mask_of(b"\n")
-        for text in (*OPENERS, *(b" " + opener for opener in OPENERS)):
-            for token in vocabulary.ids_of(text):
-                if not self.consume(token):
-                    continue
-                has_empty = vocabulary.has(text + _CLOSER_OF[text[-1:]])
-                is_needed = not (steered or has_empty) and self._is_after_bare_bracket()
-                if not is_needed and self._breaks_no_line() and self._joins_its_members(token):
-                    forbid(row, token)
-                self.rollback(1)
-
-    def _is_after_bare_bracket(self) -> bool:
-        """Whether the container could be left empty, and the model cannot break the line."""
-        token, layout = self._steps[-1].token, self.transcript.position.layout
-        return (
-            token is not None
-            and self._vocabulary.tokens[token].lstrip() == layout.last
-            and self._breaks_no_line()
-            and self.transcript.outline.allows(_CLOSER_OF[layout.last])
-        )
-
-    def _breaks_no_line(self) -> bool:
-        position = self.transcript.position
-        is_open = position.in_value and position.layout.last in OPENERS
-        return is_open and not self._parser.accepts(self._vocabulary.spell(b"\n"))
-
-    def _joins_its_members(self, bracket: int) -> bool:
-        """After a bracket: whether other tokens join it to each way in which a member can begin."""
-        text, outline = self._vocabulary.tokens[bracket], self.transcript.outline
-        openings = [byte for byte in (bytes([b]) for b in VALUE_OPENINGS) if outline.allows(byte)]
-        return bool(openings) and all(self._vocabulary.has(text + byte) for byte in openings)
+            self.intent.adjust(row)

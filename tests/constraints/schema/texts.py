@@ -94,9 +94,9 @@ class Texts:
                 continue
             if matcher.parser.overruns(token):
                 return None
-            if (count := matcher.parser.retraction(token)) is not None:
+            if (count := matcher.parser.intent.retraction(token)) is not None:
                 matcher.rollback(count)
-                matcher.parser.steer()
+                matcher.parser.intent.resume(count)
             else:
                 raise DeadEnd(self.vocabulary.text(matcher.tokens), matcher.parser.failure())
         return self.shown(matcher.tokens[:-1])

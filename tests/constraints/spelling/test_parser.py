@@ -79,9 +79,9 @@ def test_a_number_is_not_led_into_an_exponent_that_the_model_did_not_mean(
 ):
     matcher = after(Texts(schema), text)
     assert offered(matcher, "\n") and not matcher.consume(ord("\n"))
-    matcher.rollback(matcher.parser.retraction(ord("\n")))
+    matcher.rollback(count := matcher.parser.intent.retraction(ord("\n")))
     assert bytes(matcher.tokens).decode() == kept and offered(matcher, doubtful)
-    matcher.parser.steer()
+    matcher.parser.intent.resume(count)
     assert offered(matcher, doubtful, "1") == ["1"]
 
 
@@ -102,10 +102,14 @@ def test_a_fixed_layout_does_not_leave_a_container_empty_for_want_of_a_line_brea
     for items, taken_back, left in ((STR, 1, '["'), (INT, 0, "1")):
         matcher = after(compact({"type": "array", "items": items}), "[")
         assert offered(matcher, "]", "\n") == ["]", "\n"]
-        assert matcher.parser.retraction(line_break) == taken_back
+        assert matcher.parser.intent.retraction(line_break) == taken_back
         matcher.rollback(taken_back)
-        matcher.parser.steer()
+        matcher.parser.intent.resume(taken_back)
         assert offered(matcher, "[", "]", '["', "1") == [left]
+    matcher = after(compact({"type": "array", "items": INT}), "[1")
+    assert matcher.parser.intent.retraction(line_break) == 0
+    matcher.parser.intent.resume(0)
+    assert offered(matcher, "]", ",", "0") == ["]"]
 
 
 @pytest.mark.parametrize(
