@@ -99,6 +99,8 @@ class JobMaker:
             await self.plans.transcripts(plan) if plan and sampling.logprobs is None else None
         )
         bad_words = await self._bad_words(sampling.bad_words)
+        if plan and plan.drops_space and sampling.max_tokens == 1:  # A space alone would use it up.
+            bad_words = BadWords([*bad_words.spellings, self.family.vocabulary.spell(b" ")])
         if plan is None:
             limits.check_token_rules(llm, sampling, bad_words)
         echo = request.prompt if request.echo else ""

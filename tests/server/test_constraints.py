@@ -150,3 +150,69 @@ def test_bad_requests_are_refused(server, sampling, message):
     with pytest.raises(Refused, match=f"(?s)^INVALID_ARG: {message}") as refusal:
         server.text("Hi", **sampling)
     assert not re.search("Traceback|site-packages|\\.cc", str(refusal.value))
+
+
+def repeating(text):
+    return f"{text}\n" * 4
+
+
+INT = {"type": "integer"}
+OPTIONAL = {"type": "object", "properties": {"a": INT, "b": INT, "c": INT}, "required": ["b"]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "written", "shown"),
+    [
+        (record(item=string(9), n=INT), '{\n  "item": "Ren\\u00e9",\n  "n": 3\n}', None),
+        ({"type": "array", "items": string(9)}, '[\n    "fig",\n    "plum"\n]', None),
+        (OPTIONAL, '{"c":1,"b":2,"a":3}', None),
+        (record(p={"type": "number", "minimum": 0, "maximum": 1}), '{"p": 1e-8}', '{"p": 1e-8}'),
+        (record(n=INT), '{"n": 2.5e3}', '{"n": 2500}'),
+        (record(n=INT), f'{{"n": {2**100}}}', None),
+    ],
+)
+def test_a_valid_answer_keeps_its_value(server, schema, written, shown):
+    prompt, sampling = repeating(written), {"guided_json": schema, "temperature": 0}
+    assert server.text(prompt, temperature=0, max_tokens=50).startswith(written)
+    shown = shown or json.dumps(json.loads(written), ensure_ascii=False)
+    assert server.text(prompt, **sampling, stop="\n") == shown
+    chunks = server.responses(prompt, sampling, stream=True)
+    assert "".join(chunk["text_output"][0] for chunk in chunks) == shown
+    assert server.text(prompt, **sampling, logprobs=0) == written
+
+
+@pytest.mark.parametrize("more", [{}, {"logprobs": 0}])
+def test_a_decimal_for_an_integer_is_not_scaled_up(server, more):
+    sampling = {"guided_json": record(n=INT, m=INT), "temperature": 0, "max_tokens": 20, **more}
+    outputs = {"return_num_output_tokens": True, "return_logprobs": True}
+    chunks = server.responses(repeating('{"n": 4.5, "m": 7}'), sampling, stream=True, **outputs)
+    assert "".join(chunk["text_output"][0] for chunk in chunks) == '{"n": 4, "m": 7}'
+    count = sum(chunk["num_output_tokens"][0] for chunk in chunks)
+    assert count == 13
+    assert not more or sum(len(json.loads(chunk["logprobs"][0])) for chunk in chunks) == count
+
+
+def test_a_number_that_loops_is_an_error(server):
+    zero = 32
+    sampling = {"guided_json": {"type": "number"}, "logit_bias": {zero: 100, 30: 50}}
+    with pytest.raises(Refused, match=r"^INVALID_ARG: guided_json: the model's number ran past"):
+        server.responses("x = ", sampling, stream=True)
+
+
+@pytest.mark.parametrize("written", ['[\n  "fig",\n  "plum"\n]', "[\n  4,\n  5\n]", "[]"])
+def test_a_fixed_layout_keeps_a_list(server, written):
+    items = INT if "4" in written else string(9)
+    constraint = {"json": {"type": "array", "items": items}, "disable_any_whitespace": True}
+    text = server.text(repeating(written), structured_outputs=constraint, temperature=0)
+    assert text == "".join(written.split())
+
+
+@pytest.mark.parametrize("more", [{}, {"logprobs": 0}])
+def test_a_choice_may_follow_a_space(server, more):
+    prompt = "Sky: blue\nGrass: green\nSnow: white\nSky: blue\nGrass:"
+    sampling = {"guided_choice": ["greenish", "green", "Blue", "white"], "temperature": 0, **more}
+    answer = server.generate(prompt, sampling, return_logprobs=True)
+    assert answer["text_output"] == "green"
+    assert not more or next(iter(json.loads(answer["logprobs"])[0].values()))["bytes"] == [
+        *b"green"
+    ]
