@@ -1,7 +1,7 @@
 """A context-free grammar, whichever notation it came in."""
 
 import graphlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
@@ -39,6 +39,25 @@ class Value(Node):
     schema: str
     place: str
     notation: str = "json"
+
+
+@dataclass(eq=False)
+class Unordered(tree.Repeat):
+    """Required rules in their order, with optional ones once each and `other` anywhere between.
+
+    To anything but the writer for llguidance it is a repetition of them all, which matches more.
+    """
+
+    required: Sequence[Node] = ()
+    optional: Sequence[Node] = ()
+    other: Node | None = None
+
+    @classmethod
+    def of(cls, required: Sequence[Node], optional: Sequence[Node], other: Node | None) -> Node:
+        if not optional and not other:
+            return tree.sequence(required)
+        every = tree.either([*required, *optional, *filter(None, [other])])
+        return cls(every, int(bool(required)), None, False, required, optional, other)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from triton_stencil.constraints.grammar.json_rules import final_check_notes, wit
 from triton_stencil.constraints.grammar.lexing import lexes_exactly
 from triton_stencil.constraints.grammar.model import Grammar, Terminal, Value
 from triton_stencil.constraints.grammar.write_gbnf import write_gbnf
-from triton_stencil.constraints.grammar.write_lark import write_lark
+from triton_stencil.constraints.grammar.write_lark import with_outline, write_lark
 from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.types import JsonStyle, Plan
@@ -41,7 +41,8 @@ def plan_lark(grammar: Grammar, style: JsonStyle) -> Plan:
     if grammar.ignored is tree.NOTHING and lexes_exactly(joined):
         return write_lark(joined, style)
     notes = (note, *final_check_notes(grammar, style))
-    return Plan("gbnf", write_gbnf(with_json_rules(grammar, style)), withhold=True, notes=notes)
+    plan = Plan("gbnf", write_gbnf(with_json_rules(grammar, style)), withhold=True, notes=notes)
+    return with_outline(plan, grammar, style)
 
 
 def _with_runs_joined(node: Node) -> Node:

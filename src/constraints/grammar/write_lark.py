@@ -1,17 +1,29 @@
 """Writes a grammar for llguidance."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 
-from triton_stencil.constraints.grammar.model import Call, Grammar, Terminal, Tokens, Value
+from triton_stencil.constraints.grammar.model import (
+    Call,
+    Grammar,
+    Terminal,
+    Tokens,
+    Unordered,
+    Value,
+)
 from triton_stencil.constraints.grammar.tokens import MAX_SPELLED
 from triton_stencil.constraints.grammar.values import naming
 from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.terminal import quantifier, terminal
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.schema import plan_schema
-from triton_stencil.constraints.spelling.outline import SPECIAL_START
+from triton_stencil.constraints.schema.any_order import Brackets, Members, any_order_rules
+from triton_stencil.constraints.schema.grammar import rule_lines
+from triton_stencil.constraints.spelling.outline import SPECIAL_START, compile_outline
 from triton_stencil.constraints.types import JsonStyle, Plan
+from triton_stencil.errors import InvalidRequest
 
 
 def write_lark(grammar: Grammar, style: JsonStyle) -> Plan:
@@ -35,6 +47,16 @@ def write_lark(grammar: Grammar, style: JsonStyle) -> Plan:
         outline=_text(grammar, outlines, _in_outline) if schemas else None,
         style=style,
     )
+
+
+def with_outline(plan: Plan, grammar: Grammar, style: JsonStyle) -> Plan:
+    """For a plan of xgrammar's: where its JSON can be found, the client gets it respelled."""
+    notations = {node.notation for node in grammar.nodes() if isinstance(node, Value)}
+    with suppress(InvalidRequest):  # llguidance may be unable to read the grammar.
+        if notations == {"json"} and (outline := write_lark(grammar, style).outline):
+            compile_outline(outline)
+            return replace(plan, outline=outline, style=style)
+    return plan
 
 
 def _by_id(tokens: Tokens) -> str:
@@ -65,6 +87,15 @@ def _text(grammar: Grammar, values: dict[str, str], write_tokens: Callable[[Toke
                 return write_tokens(node)
             case Value():
                 return schemas[node.schema]
+            case Unordered():
+                members = Members(
+                    [(write(member),) for member in node.required],
+                    {str(n): (write(member),) for n, member in enumerate(node.optional)},
+                    other=(write(node.other),) if node.other else (),
+                )
+                name = f"u{len(unordered)}"
+                unordered.extend(rule_lines(any_order_rules(name, members, Brackets())))
+                return name
             case tree.Either():
                 return f"({' | '.join(map(write, node.items))})"
             case tree.Repeat():

@@ -101,14 +101,13 @@ class TagLanguage:
         around = Surroundings(self._literal, self._named, self._own_lead, markup_follows, is_open)
         try:
             arguments = XmlArguments(value, around)
-            listed = list(arguments.parameters())
+            parameters = arguments.parameters()
         except BeyondGrammar:
             self.exact = False
             return value
         self.checked_later |= arguments.checked_later
-        # As rules, so that neither padding nor a parameter joins the terminal before it.
-        optional = (tree.repeat(self._named(node), int(required), 1) for node, required in listed)
-        return tree.sequence([self._named(arguments.before_all), *optional, arguments.after_all])
+        # As a rule, so that the padding does not join the terminal before it.
+        return tree.sequence([self._named(arguments.before_all), parameters, arguments.after_all])
 
     def _own_lead(self, closing: str) -> Node:
         """A string's text up to the last of the tag's own special tokens, such as </tool_call>."""

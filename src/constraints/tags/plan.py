@@ -13,7 +13,7 @@ from triton_stencil.constraints.grammar.model import Grammar, Terminal
 from triton_stencil.constraints.grammar.recognizer import grammar_checker
 from triton_stencil.constraints.grammar.values import MAX_DIGITS
 from triton_stencil.constraints.grammar.write_gbnf import write_gbnf
-from triton_stencil.constraints.grammar.write_lark import write_lark
+from triton_stencil.constraints.grammar.write_lark import with_outline, write_lark
 from triton_stencil.constraints.messages import without_noise
 from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.tags.formats import Format, read_tag
@@ -42,7 +42,8 @@ def plan_tag(source: str, style: JsonStyle, vocabulary: Vocabulary) -> Plan:
     as_text = TagLanguage(format, vocabulary, for_llguidance=False, style=style).grammar
     notes = final_check_notes(as_text, style)
     tag = {"type": "structural_tag", "format": _for_xgrammar(format, style, vocabulary)}
-    return Plan("structural_tag", json.dumps(tag), withhold=bool(notes), notes=notes)
+    plan = Plan("structural_tag", json.dumps(tag), withhold=bool(notes), notes=notes)
+    return with_outline(plan, language.grammar, style)
 
 
 def tag_checker(source: str, vocabulary: Vocabulary) -> Callable[[str], None]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from triton_stencil import exact_json
 from triton_stencil.constraints.grammar.lexing import Simplified
-from triton_stencil.constraints.grammar.model import Tokens, Value
+from triton_stencil.constraints.grammar.model import Tokens, Unordered, Value
 from triton_stencil.constraints.grammar.outline import Branch, Outline
 from triton_stencil.constraints.grammar.strings import string_rules
 from triton_stencil.constraints.grammar.values import naming
@@ -27,6 +27,7 @@ from triton_stencil.constraints.regex.flatten import flatten
 from triton_stencil.constraints.regex.syntax import parse
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.schema import schema_checker
+from triton_stencil.constraints.schema.any_order import PARAMETER_BITS
 from triton_stencil.errors import InvalidRequest, Violation
 
 # The longest run of whitespace between two pieces of markup, or around a value that is no string.
@@ -101,14 +102,17 @@ class XmlArguments:
             for branch in self._objects
         )
 
-    def parameters(self) -> Iterator[tuple[Node, bool]]:
-        """Each parameter, and whether it is required."""
+    def parameters(self) -> Node:
+        """The required ones in their order, and the others at any point."""
+        needed: list[Node] = []
+        optional: list[Node] = []
+        other = None
         keys = {key: self._written(key) for branch in self._objects for key in branch.keys}
         for key, written in keys.items():
             node = self._parameter(key, tree.literal(written))
             required = all(key in branch.required for branch in self._objects)
             if node is not tree.NOTHING:
-                yield node, required
+                (needed if required else optional).append(self._around.rule(node))
             elif required:
                 raise BeyondGrammar
         is_open = any(branch.is_open(at_root=True) for branch in self._objects)
@@ -117,8 +121,11 @@ class XmlArguments:
             declared = tree.either(map(tree.literal, keys.values()))
             others = [tree.repeat(letter, 1, None), *([tree.Not(declared)] if keys else [])]
             if (node := self._parameter(None, tree.both(others))) is not tree.NOTHING:
-                self.checked_later = True  # Only that can see a key come twice.
-                yield tree.repeat(self._around.rule(node), 1, None), False
+                other = self._around.rule(node)
+        if len(optional) + len(needed).bit_length() > PARAMETER_BITS:
+            other, optional = tree.either([*optional, other or tree.NOTHING]), []
+        self.checked_later |= other is not None  # Only the final check sees such a key come twice.
+        return Unordered.of(needed, optional, other)
 
     def _written(self, key: str) -> str:
         if self._value.notation in ESCAPING_KEYS:

@@ -7,6 +7,8 @@ import xgrammar
 from xgrammar.testing import _is_grammar_accept_string
 
 from triton_stencil.constraints.grammar.xml_values import NESTING, NOTATIONS
+from triton_stencil.constraints.parsers import compile_transcript
+from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import Violation
 
 ROOM = {
@@ -171,7 +173,7 @@ def test_common_arguments_in_xml_are_exact_and_keep_xgrammars_layout(served, sty
     assert len(outputs) > 6 and all(map(call.passes, outputs))
     # The same without bounds, since xgrammar counts padding towards a length.
     properties["city"] = {"type": "string"}
-    loose = source(tag("(", schema(arguments, style=style), "\n)"))
+    loose = source(tag("(", schema(arguments, style=style, any_order=True), "\n)"))
     theirs = xgrammar.Grammar.from_structural_tag(loose)
     assert all(_is_grammar_accept_string(theirs, text) for text in outputs)
 
@@ -199,3 +201,26 @@ def test_common_arguments_in_xml_are_exact_and_keep_xgrammars_layout(served, sty
 )
 def test_a_bad_tag_is_refused_with_its_place(refusal, format, words):
     assert words in refusal("structural_tag", source(format))
+
+
+@pytest.mark.parametrize("count", [3, 70])
+def test_optional_arguments_in_xml_come_at_any_point_and_once(served, count):
+    properties = {f"k{n}": {"type": "integer"} for n in range(count)}
+    arguments = {"type": "object", "properties": properties, "required": ["k1"]}
+    call = served("structural_tag", source(tag("(", schema(arguments, style="qwen_xml"), "</f>")))
+
+    def text(*keys):
+        return "(" + "".join(f"<parameter=k{n}>\n7\n</parameter>\n" for n in keys) + "</f>"
+
+    assert call.plan.format == "lark" and call.plan.withhold == (count == 70)
+    assert call.allows(text(2, 1, 0)) and call.allows(text(1))
+    assert not call.allows(text(2, 0)) and not call.passes(text(2, 1, 2))
+    assert call.plan.withhold or not call.writes(text(2, 1, 2))
+
+
+def test_json_that_xgrammar_enforces_is_respelled_too(served):
+    format = sequence({"type": "grammar", "grammar": 'root ::= "a "+'}, schema(ROOM))
+    mixed, text = served("structural_tag", source(format)), 'a a {\n  "room":3.0\n}'
+    assert mixed.plan.format == "structural_tag" and mixed.allows(text)
+    transcript = compile_transcript(mixed.plan, Vocabulary.of_bytes())()
+    assert b"".join(map(transcript.read, text.encode())) == b'a a {"room": 3}'
