@@ -91,6 +91,8 @@ class Engine:
                 raise InvalidRequest("this model only embeds; send embedding_request")
             job = await self._jobs.make(llm, request, adapter)
             self._tally.observe("vllm:request_params_n", request.sampling.n)
+            if not job.streams:  # An empty delta starts a withheld stream's keep-alives.
+                emit(0, Delta(num_input_tokens=len(job.prompt["prompt_token_ids"])))
             await _run_choices(llm, self._jobs, job, emit)
         return None
 

@@ -39,6 +39,22 @@ def test_hanging_up_on_generate_stream_aborts(server):
     assert_aborted(server, 1, *before)
 
 
+def test_hanging_up_on_a_withheld_answer_aborts(server):
+    before = cancelled(server), server.settled("stencil:model_steps_total")
+    # Only the final check enforces a back-reference, so no text leaves before the end.
+    schema = {"type": "string", "minLength": 10_000, "pattern": r"(.)\1"}
+    body = {"text_input": "Count:", "stream": True, "return_num_input_tokens": True}
+    body["parameters"] = {"guided_json": json.dumps(schema), "temperature": 0}
+    connection = http.client.HTTPConnection(server.address("http"))
+    connection.request("POST", "/v2/models/vllm_model/generate_stream", json.dumps(body))
+    response = connection.getresponse()
+    first = json.loads(response.readline().removeprefix(b"data:"))
+    assert (first["text_output"], first["num_input_tokens"]) == ("", 2)
+    response.close()
+    connection.close()
+    assert_aborted(server, 1, *before)
+
+
 def test_a_full_server_says_so_and_recovers(server):
     before = cancelled(server), server.settled("stencil:model_steps_total")
     with server.stream() as stream:
