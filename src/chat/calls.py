@@ -1,7 +1,7 @@
 """Reads tool calls out of an answer as it is written, and keeps them for the final check."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import regex  # type: ignore[import-untyped]
@@ -28,7 +28,7 @@ class CallReader:
     as its arguments go.
     """
 
-    def __init__(self, calling: Calling, tokenizer: Any, streams: bool = False) -> None:
+    def __init__(self, calling: Calling, tokenizer: Any) -> None:
         self._calling = calling
         self._cursor = Cursor()
         syntax = calling.syntax
@@ -43,7 +43,7 @@ class CallReader:
         self._new_calls: dict[int, Json] = {}
         self._new_arguments: dict[int, list[str]] = {}
 
-    def read(self, text: str, tokens: Sequence[int], last: bool) -> tuple[str, list[Json]]:
+    def read(self, text: str, last: bool) -> tuple[str, list[Json]]:
         """Return the content in `text`, and one entry for each call, as OpenAI streams them."""
         self._cursor.extend(text, last)
         try:
@@ -64,7 +64,7 @@ class CallReader:
     def called(self) -> bool:
         return bool(self._calls)
 
-    def to_check(self, content: str) -> Iterator[tuple[Stated, str]]:
+    def to_check(self) -> Iterator[tuple[Stated, str]]:
         """Each call's schema and arguments. Raises `Violation` for what needs no schema to see."""
         calling = self._calling
         if self._is_unfinished or (calling.required and not self._calls):

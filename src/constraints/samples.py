@@ -90,7 +90,9 @@ def _markers(constraint: Constraint, vocabulary: Vocabulary) -> list[list[int]]:
             if text and not text[0].isalnum():
                 markers.append(spell(text, vocabulary))
     closings = [closing for name, (_, closing) in NOTATIONS.items() if name in constraint.source]
-    return markers + [spell(closing.partition("{")[0], vocabulary) for closing in closings]
+    # A string in XML ends only where markup follows its closing text.
+    endings = [closing.partition("{")[0] + after for closing in closings for after in ("", "<")]
+    return markers + [spell(ending, vocabulary) for ending in endings]
 
 
 def spell(text: str, vocabulary: Vocabulary) -> list[int]:

@@ -15,6 +15,9 @@ class JsonStyle:
     # True is compact JSON. False is what clients send for "unset", so it changes nothing.
     disable_any_whitespace: bool = False
     disable_additional_properties: bool = False
+    # Under `disable_any_whitespace`: the model still writes the spaces of `{"a": 1, "b": 2}`, and
+    # only the client's text lacks them. Without them a model picks other values.
+    hides_spaces: bool = False
 
     @property
     def is_free(self) -> bool:

@@ -31,6 +31,8 @@ class Constrained(AnyScheduler):  # type: ignore[misc]
             tokens, stopped = super()._update_request_with_output(request, sampled, **options)
             return tokens, stopped
         valid = sampled[: grammar.consume_prefix(sampled)]
+        if len(valid) == len(sampled) - 1 and not grammar.matcher.ended:
+            valid += self.replace_token(request, grammar, sampled[-1], options)
         grammar.unreported += len(valid)
         if len(valid) < len(sampled) and not grammar.matcher.ended:
             stopped = False
@@ -42,6 +44,12 @@ class Constrained(AnyScheduler):  # type: ignore[misc]
             return valid, True
         tokens, stopped = super()._update_request_with_output(request, valid, **options)
         return tokens, settle_ending(request, grammar, stopped)
+
+    def replace_token(
+        self, request: Any, grammar: RequestGrammar, refused: int, options: dict[str, Any]
+    ) -> list[int]:
+        """The token to take in place of a sampled one, if there is one. A worker has to be told."""
+        return []
 
 
 def settle_ending(request: Any, grammar: RequestGrammar, stopped: bool) -> bool:

@@ -72,7 +72,16 @@ class RequestGrammar:
         """Go on from where a retraction has left the answer."""
         self.inherited = self.consume_prefix(retraction.kept)
         if self.json:
-            self.json.intent.resume(retraction.taken_back)
+            self.json.resume(retraction.taken_back, retraction.refused)
+
+    def consume_instead(self, refused: int) -> list[int]:
+        """Where the refused token only meant to end a number, advance by the one that does."""
+        with self.contained():
+            is_known = refused < self.matcher.vocabulary.size
+            if self.json and is_known and self.json.end_number(refused):
+                self._masked_at = -1
+                return self.consume_forced(1)
+        return []
 
     def stop_reason(self, refused: int) -> str:
         """Why the request ends at a token that its mask had allowed."""
@@ -81,7 +90,7 @@ class RequestGrammar:
                 if self.json.overruns(refused):
                     return NUMBER_TOO_LONG
                 if (count := self.json.intent.retraction(refused)) is not None:
-                    return f"{RETRACT}{count}"
+                    return f"{RETRACT}{count} {refused}"
         return DEAD_END + self.failure()
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:

@@ -88,12 +88,12 @@ class JumpForward(Constrained):
         self, request: Any, sampled: list[int], **options: Any
     ) -> tuple[list[int], bool]:
         tokens, stopped = super()._update_request_with_output(request, sampled, **options)
+        if not stopped and tokens != sampled:
+            # A step in flight has computed the KV of the token that was replaced.
+            self._overtake(request, request.num_tokens - 1)
         if not request.use_structured_output:
             return tokens, stopped
-        grammar = _jumping_grammar(request)
-        # It may have ended, or been preempted while the step ran.
-        runs = request.status == RequestStatus.RUNNING and not options.get("is_stale")
-        if grammar is not None and runs and compat.scheduling.can_drop_steps_in_flight(request):
+        if grammar := _grammar_to_jump_by(request, options):
             forced, stopped = self._jump(request, grammar)
             tokens = tokens + forced
         quiet = self.quiet_steps.get(request.request_id, 0)
@@ -105,15 +105,24 @@ class JumpForward(Constrained):
         if not forced:
             return [], False
         grammar.unreported += len(forced)
-        compat.scheduling.drop_steps_in_flight(request)
         # Of a step in flight, only the KV of the token just sampled is of any use.
-        request.num_computed_tokens = min(request.num_computed_tokens, request.num_tokens)
-        request.spec_token_ids = []
-        request.is_prefill_chunk = True
+        self._overtake(request, request.num_tokens)
         forced, stopped = Scheduler._update_request_with_output(self, request, forced)
-        self.out_of_date.add(request.request_id)
         self.counters.tokens_jumped += len(forced)
         return forced, settle_ending(request, grammar, stopped)
+
+    def replace_token(
+        self, request: Any, grammar: RequestGrammar, refused: int, options: dict[str, Any]
+    ) -> list[int]:
+        return grammar.consume_instead(refused) if _grammar_to_jump_by(request, options) else []
+
+    def _overtake(self, request: Any, computed: int) -> None:
+        """Drop the steps in flight, and have the request sent to the workers again."""
+        compat.scheduling.drop_steps_in_flight(request)
+        request.num_computed_tokens = min(request.num_computed_tokens, computed)
+        request.spec_token_ids = []
+        request.is_prefill_chunk = True
+        self.out_of_date.add(request.request_id)
 
     def _free_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         self.out_of_date.discard(request.request_id)
@@ -146,6 +155,16 @@ def samples_next(request: Any, output: Any) -> bool:
         request.num_computed_tokens + scheduled == request.num_tokens
         and not request.num_output_placeholders
         and not compat.scheduling.is_stale(request)
+    )
+
+
+def _grammar_to_jump_by(request: Any, options: dict[str, Any]) -> RequestGrammar | None:
+    # It may have ended, or been preempted while the step ran.
+    runs = request.status == RequestStatus.RUNNING and not options.get("is_stale")
+    return (
+        _jumping_grammar(request)
+        if runs and compat.scheduling.can_drop_steps_in_flight(request)
+        else None
     )
 
 

@@ -10,7 +10,7 @@ KEY = "stencil"
 WHOLE_AT_LIMIT = "\0whole"
 DEAD_END = "\0dead end: "
 NUMBER_TOO_LONG = "\0number too long"
-# With a count: the answer is to go on from before that many of its last tokens.
+# With a count and the token that was refused: the answer is to go on from that many tokens back.
 RETRACT = "\0retract "
 
 # The method that the plug-in adds to vLLM's engine core.
@@ -22,6 +22,7 @@ class Retraction(NamedTuple):
 
     kept: list[int]  # The answer's tokens so far. They now end the prompt.
     taken_back: int
+    refused: int
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ class Answer:
     def _values(self) -> Iterator[tuple[Stated, str]]:
         request, content = self._job.request, "".join(self._content)
         if self._calls:
-            yield from self._calls.to_check(content)
+            yield from self._calls.to_check()
         if request.stated and not (self._calls and self._calls.called):
             cut = self._stop and not request.sampling.include_stop_str_in_output
             if cut and request.stated.constraint.kind in ("json", "choice"):

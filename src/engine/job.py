@@ -19,6 +19,7 @@ from triton_stencil.engine.settings import Settings
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.request.generation import GenerationRequest
 from triton_stencil.request.images import decode_images
+from triton_stencil.request.spellings import Stated
 
 
 @dataclass(frozen=True)
@@ -138,12 +139,16 @@ class JobMaker:
         self, request: GenerationRequest, calling: Calling | None, spaced: bool
     ) -> Plan | None:
         if calling is None:
-            return await self.plans.plan(request.stated, spaced) if request.stated else None
+            return (
+                await self.plans.plan(_fitted(request.stated, request, spaced))
+                if request.stated
+                else None
+            )
         if calling.stated is None:
             await self._plan_parts(request, calling)
             return None
         try:
-            return await self.plans.plan(calling.stated)
+            return await self.plans.plan(_fitted(calling.stated, request, spaced=False))
         except InvalidRequest:
             await self._plan_parts(request, calling)  # For a message that names the one at fault.
             raise
@@ -151,6 +156,15 @@ class JobMaker:
     async def _plan_parts(self, request: GenerationRequest, calling: Calling) -> None:
         for part in filter(None, [request.stated, *calling.schemas.values()]):
             await self.plans.plan(part)
+
+
+def _fitted(stated: Stated, request: GenerationRequest, spaced: bool) -> Stated:
+    """The constraint, with the whitespace that the model may write and the client will not get."""
+    style = stated.constraint.style
+    style = replace(
+        style, hides_spaces=style.disable_any_whitespace and request.sampling.logprobs is None
+    )
+    return replace(stated, constraint=replace(stated.constraint, style=style, spaced=spaced))
 
 
 async def _raw_prompt(request: GenerationRequest) -> dict[str, Any]:

@@ -44,10 +44,8 @@ async def generate(
                 (new,) = output.outputs
                 tokens += new.token_ids
                 logprobs += new.logprobs or ()
-                if (count := _retracted(new.stop_reason)) is not None:
-                    end = len(tokens) - count
-                    del tokens[end:], logprobs[end:]
-                    retraction = Retraction(list(tokens), count)
+                if retraction := retracted(tokens, new.stop_reason):
+                    del tokens[len(retraction.kept) :], logprobs[len(retraction.kept) :]
                     continue
                 end = len(tokens)
                 if job.plan and job.plan.outline and not output.finished:
@@ -57,10 +55,12 @@ async def generate(
                     ending = new.finish_reason, new.stop_reason
                     yield Output(tokens[sent:end], logprobs[sent:end], new.text, *ending)
                 sent = end
-        if count is None:
+        if retraction is None:
             return
 
 
-def _retracted(stop_reason: object) -> int | None:
-    is_retraction = isinstance(stop_reason, str) and stop_reason.startswith(RETRACT)
-    return int(str(stop_reason).removeprefix(RETRACT)) if is_retraction else None
+def retracted(tokens: list[int], stop_reason: object) -> Retraction | None:
+    if not (isinstance(stop_reason, str) and stop_reason.startswith(RETRACT)):
+        return None
+    count, refused = map(int, stop_reason.removeprefix(RETRACT).split())
+    return Retraction(tokens[: len(tokens) - count], count, refused)

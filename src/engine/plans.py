@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -43,8 +42,8 @@ class Plans:
         self._transcripts: LRUCache[Plan, tuple[asyncio.Task[NewTranscript | None], int]]
         self._transcripts = LRUCache(OUTLINE_CACHE_BYTES, getsizeof=lambda entry: entry[1])
 
-    async def plan(self, stated: Stated, spaced: bool = False) -> Plan:
-        constraint = replace(stated.constraint, spaced=spaced)
+    async def plan(self, stated: Stated) -> Plan:
+        constraint = stated.constraint
         if entry := self._cache.get(constraint):
             self._tally.add("stencil:constraint_cache_hits_total")
             outcome = entry[0]

@@ -40,15 +40,7 @@ class TokenReader:
         # The stop string that ended the text, if one did.
         self.stop = ""
 
-        self.calls: CallReader | None = None
-        self._calls_stream = False
-        if job.calling:
-            # A stop string has to be seen when it comes, even if the client waits for the whole.
-            self._calls_stream = job.calling.streams and (job.streams or bool(self._stops))
-            self.calls = CallReader(job.calling, family.tokenizer, self._calls_stream)
-        # What the reader of calls has yet to be given.
-        self._unread_text: list[str] = []
-        self._unread_tokens: list[int] = []
+        self.calls = CallReader(job.calling, family.tokenizer) if job.calling else None
 
     def read(self, tokens: list[int], last: bool) -> Delta:
         """`tokens` has no end token. Those after a stop string are neither read nor counted.
@@ -80,7 +72,7 @@ class TokenReader:
             tokens = [token for token in tokens if token not in self._hidden_in_answer]
         delta.text = self._answer_utf8.decode(self._answer_bytes(tokens, last))
         if self.calls:
-            self._split_calls(self.calls, delta, tokens, last)
+            delta.text, delta.tool_calls = self.calls.read(delta.text, last)
         return delta
 
     def _answer_bytes(self, tokens: list[int], last: bool) -> bytes:
@@ -91,16 +83,6 @@ class TokenReader:
         if text and self._drops_space:
             text, self._drops_space = text.removeprefix(b" "), False
         return text
-
-    def _split_calls(self, calls: CallReader, delta: Delta, tokens: list[int], last: bool) -> None:
-        self._unread_text.append(delta.text)
-        self._unread_tokens += tokens
-        if last or (delta.text and self._calls_stream):
-            text, tokens = "".join(self._unread_text), self._unread_tokens
-            self._unread_text, self._unread_tokens = [], []
-            delta.text, delta.tool_calls = calls.read(text, tokens, last)
-        else:
-            delta.text = ""
 
     def _apply_stops(self, delta: Delta, last: bool) -> None:
         """Cut one token's delta at a stop string, or hold back the beginning of one."""
@@ -143,7 +125,7 @@ class TokenReader:
             return
         if self._in_arguments:
             if not has_read_last:
-                self.calls.read("", [], True)
+                self.calls.read("", True)
         elif self._job.calling.required:
             raise cut_by_stop(self.stop, "tools")
         else:

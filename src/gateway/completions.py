@@ -15,6 +15,7 @@ from triton_stencil.gateway.backend import Backend, Piece, Usage
 from triton_stencil.gateway.body import UNSUPPORTED, Body
 from triton_stencil.gateway.choices import Events, Json, enveloped, ranked, token_name
 from triton_stencil.request.fields import Boolean, Integer, one_or_many
+from triton_stencil.request.sampling import MAX_ALLOWED_TOKENS
 
 MAX_PROMPTS = 128
 BYTES_PREFIX = "bytes:"
@@ -34,6 +35,15 @@ class CompletionBody(Body):
     def events(self, backend: Backend) -> Events:
         if self.echo and self.logprobs is not None:
             raise InvalidRequest("echo: logprobs of the prompt are not supported; drop one of them")
+        listed = self.passed_on.get("allowed_token_ids")
+        if (
+            isinstance(listed, list)
+            and len(listed) * len(self.prompt) * self.n > MAX_ALLOWED_TOKENS
+        ):
+            raise InvalidRequest(
+                "allowed_token_ids: its length times the prompts and n is over "
+                f"{MAX_ALLOWED_TOKENS:,}; lower one of them"
+            )
         usage = Usage()
         inputs = self.inputs(n=self.n, logprobs=self.logprobs) | {"use_generation_config": True}
         streams = [

@@ -18,7 +18,6 @@ from triton_stencil.chat import tools
 from triton_stencil.chat.calls import CallReader
 from triton_stencil.chat.family import Family
 from triton_stencil.constraints.compile import checker
-from triton_stencil.constraints.grammar.xml_values import NOTATIONS
 from triton_stencil.constraints.samples import Walker, spell
 from triton_stencil.constraints.types import Constraint, JsonStyle
 from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
@@ -70,10 +69,7 @@ def plan(parser, choice="auto", answer=None, schemas=SCHEMAS, tokenizer=TOKENIZE
 
 @cache
 def walker(constraint):
-    walker = Walker(constraint, VOCABULARY)
-    # A string ends only where more markup follows its closing text.
-    walker._markers += [spell(f"{closing}<", VOCABULARY) for _, closing in NOTATIONS.values()]
-    return walker
+    return Walker(constraint, VOCABULARY)
 
 
 def allows(calling, text):
@@ -85,13 +81,13 @@ def read(calling, pieces):
     """The content, each call's name and arguments, and whether the final check passes."""
     reader, whole = CallReader(calling, TOKENIZER), Delta()
     for number, piece in enumerate(pieces, 1):
-        text, new = reader.read(piece, [], number == len(pieces))
+        text, new = reader.read(piece, number == len(pieces))
         assert len({entry["index"] for entry in new}) == len(new)
         whole.extend(Delta(text=text, tool_calls=new))
     content = whole.text
     calls = [(c["function"]["name"], c["function"]["arguments"]) for c in whole.tool_calls]
     try:
-        for stated, text in reader.to_check(content):
+        for stated, text in reader.to_check():
             checker(stated.constraint, VOCABULARY)(text)
     except Violation:
         return content, calls, False
@@ -239,7 +235,7 @@ def test_a_string_streams_and_may_hold_the_end_of_a_call(parser):
     calling = plan(parser)
     assert values(calling, text) == ("", [("save", {"text": "", "note": words})])
     assert parser == "hermes" or allows(calling, text)
-    _, (entry,) = CallReader(calling, TOKENIZER).read(text.partition(" here")[0], [], False)
+    _, (entry,) = CallReader(calling, TOKENIZER).read(text.partition(" here")[0], False)
     assert entry["function"]["arguments"] == as_json.partition(" here")[0]
 
 
@@ -252,7 +248,7 @@ def test_a_cut_call_leaves_no_markup_and_keeps_the_calls_before_it():
 
 
 def test_kimis_ids_are_the_ones_that_it_wrote():
-    _, entries = CallReader(plan("kimi_k2"), TOKENIZER).read(WRITTEN["kimi_k2"], [], True)
+    _, entries = CallReader(plan("kimi_k2"), TOKENIZER).read(WRITTEN["kimi_k2"], True)
     assert [entry["id"] for entry in entries] == ["functions.save:0", "functions.save_all:1"]
 
 

@@ -36,7 +36,13 @@ def start(constraint, rules=RULES[0], thinking=None):
 
 def allowed(matcher):
     matcher.fill_mask(row := empty_mask(BYTES))
-    return np.flatnonzero(np.unpackbits(row.view(np.uint8), count=257, bitorder="little")).tolist()
+    tokens = np.flatnonzero(
+        np.unpackbits(row.view(np.uint8), count=257, bitorder="little")
+    ).tolist()
+    intent = getattr(matcher.parser, "intent", None)
+    takes = consumable(matcher)
+    # Some tokens are offered only to learn what the model means.
+    return [t for t in tokens if t in takes or not intent or intent.retraction(t) is None]
 
 
 def consumable(matcher):
@@ -60,7 +66,9 @@ def test_mask_consume_and_rollback_agree(constraint, rules, thinking):
             matcher.rollback(count)
             assert allowed(matcher) == masks[-count]
             del masks[-count:]
-        options = consumable(matcher)
+        # Forced JSON may be consumed in any spelling, but is offered in one.
+        forced = [token for token in matcher.forced_tokens()[:1] if token in consumable(matcher)]
+        options = forced or consumable(matcher)
         assert allowed(matcher) == (options or [BYTES.eos])
         if options:
             masks.append(options)

@@ -22,6 +22,7 @@ from support.server import SETTINGS
 from triton_stencil.bench.workloads import read_workloads
 
 CONTEXT = 320
+INT = {"type": "integer"}
 COMMAND = 'root ::= "git " ("commit" | "rebase") " --interactive " [a-z]{1,6} " --no-verify"'
 LONG_PROMPT = chat("The weather was mild that day. " * 14 + "Triage as JSON: my card was declined.")
 STORY = record(story={"type": "string", "minLength": 120, "maxLength": 160}, happy_ending=string(9))
@@ -44,6 +45,11 @@ SCENARIOS = {
     "schema": [ticket()],
     "copied values": [person()],
     "optional keys": [(PERSON_PROMPT, {"guided_json": {**PERSON, "required": ["employer"]}})],
+    "ended numbers": [
+        ('{"a": {"n": 3, "m": 25}, "b": 6}\n' * 4, {"guided_json": record(a=record(n=INT), b=INT)}),
+        ('{"n": 3, "m": 25}\n' * 4, {"guided_json": record(n=INT)}),
+        ('{"n": 4.5, "m": 7}\n' * 4, {"guided_json": record(n=INT, m=INT)}),
+    ],
     "gbnf": [(chat("Rebase on main."), {"guided_grammar": COMMAND})],
     "wholly forced": [("Hi", {"guided_choice": ["the only possible answer"]})],
     "multi-byte": [
@@ -150,7 +156,7 @@ class Engine:
             return preempt(*args, **kwargs)
 
         self.scheduler._preempt_request = count_preemption
-        self.sent = 0
+        self.sent, self.jobs = 0, {}
 
     def streamline(self):
         """It cannot be undone, so plain decoding has to come first."""
@@ -171,13 +177,10 @@ class Engine:
             )
 
     def submit(self, prompt, sampling):
-        from vllm.sampling_params import RequestOutputKind
-
         from triton_stencil.constraints.compile import plan_constraint
         from triton_stencil.constraints.types import JsonStyle
         from triton_stencil.engine.bad_words import BadWords
         from triton_stencil.engine.job import Job
-        from triton_stencil.engine.params import sampling_params
         from triton_stencil.request.generation import parse_request
 
         sampling = {"temperature": 0, **sampling}
@@ -191,10 +194,37 @@ class Engine:
         words = BadWords.of(request.sampling.bad_words or [], self.llm.tokenizer)
         for choice in range(request.sampling.n):
             self.sent += 1
-            params = sampling_params(Job(request, prompt, plan, bad_words=words), choice, 0)
-            params.output_kind = RequestOutputKind.FINAL_ONLY
-            self.llm.add_request(str(self.sent), prompt, params)
+            self.jobs[str(self.sent)] = Job(request, prompt, plan, bad_words=words), choice
+            self.start(str(self.sent), None)
             yield str(self.sent)
+
+    def start(self, id, retraction):
+        from vllm.sampling_params import RequestOutputKind
+
+        from triton_stencil.engine.params import sampling_params
+
+        job, choice = self.jobs[id]
+        params = sampling_params(job, choice, 0, retraction)
+        params.output_kind = RequestOutputKind.FINAL_ONLY
+        tokens = self.llm.tokenizer.encode(job.prompt) + (retraction.kept if retraction else [])
+        self.llm.add_request(id, {"prompt_token_ids": tokens}, params)
+
+    def step(self, done):
+        """Put finished completions into `done`. One that is retracted goes on, as in the server."""
+        from triton_stencil.engine.outputs import retracted
+
+        for output in self.llm.step():
+            id, (new,) = output.request_id, output.outputs
+            if earlier := done.get(id):
+                new.token_ids = [*earlier.token_ids, *new.token_ids]
+                new.logprobs = new.logprobs and [*earlier.logprobs, *new.logprobs]
+            done[id] = new
+            if retraction := retracted(list(new.token_ids), new.stop_reason):
+                new.token_ids, new.logprobs = (
+                    retraction.kept,
+                    (new.logprobs or [])[: len(retraction.kept)],
+                )
+                self.start(id, retraction)
 
     def run(self, name, fast):
         """Return each request's completion, and the number of model steps."""
@@ -206,7 +236,7 @@ class Engine:
         for batch in [[r] for r in requests] if name == "prefix cache" else [requests]:
             ids += [id for request in batch for id in self.submit(*request)]
             while self.llm.has_unfinished_requests():
-                done |= {output.request_id: output.outputs[0] for output in self.llm.step()}
+                self.step(done)
                 if index := aborts.pop(self.scheduler.counters.model_steps - start, None):
                     self.llm.abort_request([ids[index]])
         for _ in range(3):  # Steps in flight, and the news of what has finished.

@@ -12,7 +12,16 @@ SCRIPT = Path(__file__).with_name("differential.py")
 # On a CPU, Model Runner V2 takes up to a second a token. ci/differential.sh runs it in full.
 SETUPS = [
     ["v1", "sync"],
-    ["v1", "async", "schema", "copied values", "logprobs", "neighbours", "cancellation"],
+    [
+        "v1",
+        "async",
+        "schema",
+        "copied values",
+        "ended numbers",
+        "logprobs",
+        "neighbours",
+        "cancellation",
+    ],
     ["v2", "async", "schema"],
 ]
 

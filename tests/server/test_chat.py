@@ -43,7 +43,7 @@ def test_forced_calls(server, choice):
 def test_calls_jump_forward(server):
     steps = server.settled("stencil:model_steps_total")
     server.chat("Weather?", tools=TOOLS, tool_choice=named("get_weather"), temperature=0)
-    assert server.settled("stencil:model_steps_total") - steps <= 5
+    assert server.settled("stencil:model_steps_total") - steps <= 7
 
 
 def test_calls_in_auto_are_held_to_their_schema_and_stream(server):

@@ -199,12 +199,21 @@ def test_a_number_that_loops_is_an_error(server):
         server.responses("x = ", sampling, stream=True)
 
 
-@pytest.mark.parametrize("written", ['[\n  "fig",\n  "plum"\n]', "[\n  4,\n  5\n]", "[]"])
-def test_a_fixed_layout_keeps_a_list(server, written):
-    items = INT if "4" in written else string(9)
-    constraint = {"json": {"type": "array", "items": items}, "disable_any_whitespace": True}
-    text = server.text(repeating(written), structured_outputs=constraint, temperature=0)
-    assert text == "".join(written.split())
+@pytest.mark.parametrize("more", [{}, {"logprobs": 0}])
+def test_a_number_ends_where_the_model_would_go_on_to_an_undeclared_key(server, more):
+    prompt = repeating('{"quantity": 3, "price": 25}')
+    text = server.text(prompt, guided_json=record(quantity=INT), temperature=0, **more)
+    assert text == '{"quantity": 3}'
+
+
+def test_a_fixed_layout_does_not_collapse_values(server):
+    def compact(prompt, schema):
+        constraint = {"json": schema, "disable_any_whitespace": True}
+        return server.text(prompt, structured_outputs=constraint, temperature=0, max_tokens=60)
+
+    fruits = {"type": "array", "items": string(9), "maxItems": 2}
+    assert compact(repeating('[\n  "fig"\n]'), fruits).startswith('["fig"')
+    assert compact(repeating('{"a": [], "b": "c"}'), {"type": "object"}) == '{"a":[],"b":"c"}'
 
 
 @pytest.mark.parametrize("more", [{}, {"logprobs": 0}])

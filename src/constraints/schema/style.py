@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.syntax import parse
-from triton_stencil.constraints.regex.terminal import terminal
+from triton_stencil.constraints.regex.terminal import OPTIONAL_SPACE, terminal
 from triton_stencil.constraints.schema.any_order import Brackets
 from triton_stencil.constraints.schema.grammar import Grammar, Symbols, literal
 from triton_stencil.constraints.schema.language import matches_something
@@ -27,16 +27,17 @@ class Punctuation(NamedTuple):
 
 def punctuation(style: JsonStyle, grammar: Grammar) -> Punctuation:
     gap = _whitespace(style)
+    space = OPTIONAL_SPACE if style.hides_spaces else gap
 
     def mark(text: str, before: str = "", after: str = "") -> Symbols:
         return (grammar.terminal(f"{before} {literal(text)} {after}".strip(), literal(text)),)
 
     def brackets(opening: str, closing: str) -> Brackets:
         return Brackets(
-            mark(opening, "", gap), mark(",", gap, gap), mark(closing, gap), mark(closing)
+            mark(opening, "", gap), mark(",", gap, space), mark(closing, gap), mark(closing)
         )
 
-    return Punctuation(mark(":", gap, gap), brackets("{", "}"), brackets("[", "]"))
+    return Punctuation(mark(":", gap, space), brackets("{", "}"), brackets("[", "]"))
 
 
 def _whitespace(style: JsonStyle) -> str:

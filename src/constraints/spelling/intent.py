@@ -1,7 +1,9 @@
 """Places where what the model means shows only a token later.
 
-A number such as 4.5 for an integer may be on its way to 4.5e3, or may be a plain mistake. Where no
-line may be broken, a model that wants a line break takes some other token, which changes the value.
+A model that would end a number with a token that is not allowed takes a digit instead. A number
+such as 4.5 for an integer may be on its way to 4.5e3, or may be a plain mistake. Where no line may
+be broken, a model that wants a line break closes a container too soon or too late.
+
 So the mask offers the token that shows the intent, though the parser refuses it. If the model takes
 it, the answer goes back a little, and on again with the doubtful tokens ruled out.
 """
@@ -32,18 +34,31 @@ class Intent:
         # Where the answer went on after a retraction, and how many tokens that took back.
         self._resumed_at: int | None = None
         self._taken_back = 0
+        self._wanted_a_line = False
 
     def retraction(self, refused: int) -> int | None:
         """How many tokens to take back, if the mask had this one only to learn the intent."""
         data, parser = self._vocabulary.tokens[refused], self._parser
-        if parser.strayed and data[:1] not in NUMBER_BYTES:
-            return parser.strayed
+        if self._is_after_digit() and data[:1] not in NUMBER_BYTES and not self.ends_number:
+            return 0 if parser.number_endings() else parser.strayed or None
         if data.startswith(b"\n") and self._may_close_for_want_of_a_line():
             return int(self._is_after_bracket() and self._has_joined_tokens(parser.tokens[-1]))
         return None
 
-    def resume(self, taken_back: int) -> None:
+    def resume(self, taken_back: int, refused: int) -> None:
         self._resumed_at, self._taken_back = len(self._parser.tokens), taken_back
+        is_line = self._vocabulary.tokens[refused].startswith(b"\n")
+        self._wanted_a_line = is_line and not taken_back and self._may_close_for_want_of_a_line()
+
+    @property
+    def ends_number(self) -> bool:
+        """Whether the open number is to take no more digits."""
+        is_resumed = self._resumed_at == len(self._parser.tokens)
+        return is_resumed and self._is_after_digit() and bool(self._parser.number_endings())
+
+    @property
+    def wants_a_line(self) -> bool:
+        return self._wanted_a_line and self._resumed_at == len(self._parser.tokens)
 
     def adjust(self, row: Any) -> None:
         """Change the grammar's mask for a position outside any string."""
@@ -54,16 +69,20 @@ class Intent:
 
     def _mind_numbers(self, row: Any) -> None:
         parser, vocabulary = self._parser, self._vocabulary
-        if self._is_in_retracted_number():
+        others = vocabulary.mask_of(NUMBER_BYTES, inverted=True)
+        if self.ends_number:
+            row &= others
+        elif self._is_in_retracted_number():
             for token in allowed_tokens(row & vocabulary.mask_of(NUMBER_BYTES + b" ")).tolist():
                 if parser.consume(token):
                     if parser.strayed:
                         forbid(row, token)
                     parser.rollback(1)
-        elif parser.strayed and parser.transcript.position.number[-1:].isdigit():
-            others = vocabulary.mask_of(NUMBER_BYTES, inverted=True)
-            if not (row & others).any() and not parser.is_whole():
-                row |= others
+        elif self._is_after_digit() and (parser.strayed or parser.number_endings()):
+            row |= others
+
+    def _is_after_digit(self) -> bool:
+        return self._parser.transcript.position.number[-1:].isdigit()
 
     def _is_in_retracted_number(self) -> bool:
         tokens = (
@@ -78,9 +97,9 @@ class Intent:
         closers = self._vocabulary.mask_of(b"".join(CLOSERS))
         if not ((row & closers).any() and self._may_close_for_want_of_a_line()):
             return
-        if self._resumed_at == len(self._parser.tokens) and not self._taken_back:
+        if self.wants_a_line:
             row &= ~closers if self._is_after_bracket() else closers
-        else:
+        elif self._resumed_at != len(self._parser.tokens):
             row |= self._vocabulary.mask_of(b"\n")
 
     def _mind_brackets(self, row: Any) -> None:

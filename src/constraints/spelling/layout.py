@@ -16,7 +16,8 @@ class _Container(NamedTuple):
 class Layout(NamedTuple):
     """An immutable position between two tokens of JSON."""
 
-    is_compact: bool = False  # No whitespace is allowed.
+    # Where the request has fixed the layout: what follows each comma and colon, and nothing else.
+    fixed_gap: bytes | None = None
     container: _Container | None = None
     last: bytes = b""  # The last punctuation, or empty after a key or a value.
     gap: bytes = b""  # The whitespace since then.
@@ -31,7 +32,7 @@ class Layout(NamedTuple):
 
     def after(self, byte: bytes) -> "Layout":
         """`byte` is punctuation, or begins a key or a value."""
-        compact, container, last, gap, indent, colon_gap, object_gap, array_gap = self
+        fixed, container, last, gap, indent, colon_gap, object_gap, array_gap = self
         if b"\n" in gap:
             indent = gap.rpartition(b"\n")[2]
         if last == b":" and b"\n" not in gap:
@@ -47,7 +48,7 @@ class Layout(NamedTuple):
         elif byte in CLOSERS and container:
             container = container.parent
         last = byte if byte in b"{[,:" else b""
-        return Layout(compact, container, last, b"", indent, colon_gap, object_gap, array_gap)
+        return Layout(fixed, container, last, b"", indent, colon_gap, object_gap, array_gap)
 
     def missing_gap(self, byte: bytes, guess: bool = False) -> bytes | None:
         """The whitespace still to come before `byte`, or None if the text has not shown it.
@@ -68,7 +69,9 @@ class Layout(NamedTuple):
         container, last = self.container, self.last
         if container is None:
             return self.gap
-        if self.is_compact or (last in OPENERS and byte in CLOSERS):
+        if self.fixed_gap is not None:
+            return self.fixed_gap if last in (b",", b":") else b""
+        if last in OPENERS and byte in CLOSERS:
             return b""
         if last == b":":
             return self.colon_gap

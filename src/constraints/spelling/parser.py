@@ -8,8 +8,8 @@ from triton_stencil.constraints.engines import LlguidanceParser, allow, forbid
 from triton_stencil.constraints.guard import Guard
 from triton_stencil.constraints.spelling.forcing import lay_out, settled_tokens
 from triton_stencil.constraints.spelling.intent import Intent
-from triton_stencil.constraints.spelling.layout import OPENERS
-from triton_stencil.constraints.spelling.lexer import NUMBER_BYTES, is_too_long
+from triton_stencil.constraints.spelling.layout import CLOSERS, OPENERS
+from triton_stencil.constraints.spelling.lexer import NUMBER_BYTES, is_too_long, plain_number
 from triton_stencil.constraints.spelling.outline import VALUE
 from triton_stencil.constraints.spelling.transcript import VALUE_OPENINGS, Transcript
 from triton_stencil.constraints.types import Plan
@@ -115,11 +115,39 @@ class JsonParser:
         if position.escape:
             return b"", False
         outline = self.transcript.outline
-        if position.layout.gap and outline.text[-1:].isdigit():
-            # Whitespace has ended a number, which the outline cannot see.
-            ends = [end for end in (b",", b"}", b"]") if outline.allows(end)]
-            return ends[0] + outline.forced(ends[0])[0] if len(ends) == 1 else b"", not ends
+        # The outline cannot see that whitespace has ended a number.
+        if self.intent.ends_number or (position.layout.gap and outline.text[-1:].isdigit()):
+            endings = self.number_endings()[-1 if self.intent.wants_a_line else 0 :]
+            if len(endings) != 1 or not endings[0]:
+                return b"", endings == [b""]
+            return endings[0] + outline.forced(self._plain_word() + endings[0])[0], False
         return outline.forced(position.word)
+
+    def number_endings(self) -> list[bytes]:
+        """The punctuation that can follow the number just written. Empty where it stands alone."""
+        outline, guard, number = self.transcript.outline, self._steps[-1].guard, self._plain_word()
+        if self.transcript.position.layout.container is None:
+            return [b""] if self.is_whole() or self.accepts(self._vocabulary.spell(b"\n")) else []
+        endings = (end for end in (b",", *CLOSERS) if outline.allows(number + end))
+        return [end for end in endings if not (guard and guard.bans(end))]
+
+    def _plain_word(self) -> bytes:
+        return plain_number(self.transcript.position.word)
+
+    def resume(self, taken_back: int, refused: int) -> None:
+        """Go on after a retraction."""
+        self.intent.resume(taken_back, refused)
+        self._steps[-1].forced = None
+
+    def end_number(self, refused: int) -> bool:
+        """If the refused token meant to end a number, and only one token can, make that forced."""
+        is_line = self._vocabulary.tokens[refused].startswith(b"\n")
+        if not self.transcript.position.number or self.intent.retraction(refused) != 0:
+            return False
+        if len(self.number_endings()) > 1 and not is_line:
+            return False
+        self.resume(0, refused)
+        return True
 
     def forced_tokens(self, recent: Sequence[int]) -> list[int]:
         return self._settled().forced or []
@@ -143,7 +171,8 @@ class JsonParser:
     def _tokens_of(self, plain: bytes) -> list[int]:
         position, outline = self.transcript.position, self.transcript.outline
         text, length, gaps = lay_out(position, plain)
-        so_far = position.word + plain[:length]
+        ends_number = self.intent.ends_number
+        so_far = (self._plain_word() if ends_number else position.word) + plain[:length]
 
         def may_follow(byte: int) -> bool:
             more = bytes([byte])
@@ -152,7 +181,11 @@ class JsonParser:
         def begins_value(more: bytes) -> bool:
             return more in VALUE_OPENINGS and outline.allows(so_far + VALUE + more)
 
-        tokens = text and settled_tokens(self._vocabulary, self.tokens[-1:], text, may_follow)
+        tokens = (
+            settled_tokens(self._vocabulary, self.tokens[-1:], text, may_follow) if text else []
+        )
+        if ends_number and not tokens:
+            tokens = self._vocabulary.spell(text)[:1]
         return self._parser.allowed_start(tokens, text) if tokens else []
 
     def is_whole(self) -> bool:

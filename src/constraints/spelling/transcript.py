@@ -43,7 +43,8 @@ class Transcript:
         self._keeps_gaps = not (style.is_free or style.disable_any_whitespace)
         self._space = b" " * style.is_free
         # At the start and after each token, with the outline's length.
-        self._history = [(Position(Layout(style.disable_any_whitespace)), 0)]
+        fixed_gap = b" " * style.hides_spaces if style.disable_any_whitespace else None
+        self._history = [(Position(Layout(fixed_gap)), 0)]
 
     @property
     def position(self) -> Position:

@@ -79,6 +79,8 @@ class Texts:
             # Otherwise a walk would be mostly whitespace.
             shunned = b" \t\r\n" * (random.random() < 0.9) + b"\\eE-" * plain
             allowed = [token for token in allowed if token not in [*shunned]] or allowed
+            if matcher.parser.transcript.position.number and random.random() < 0.9:
+                allowed = [token for token in allowed if matcher.parser.accepts([token])] or allowed
             closers = [token for token in (eos, *CLOSERS) if bits[token]]
             if closers and random.random() < 0.2 + min(0.6, len(matcher.tokens) / patience / 2):
                 token = random.choice(closers)
@@ -96,7 +98,7 @@ class Texts:
                 return None
             if (count := matcher.parser.intent.retraction(token)) is not None:
                 matcher.rollback(count)
-                matcher.parser.intent.resume(count)
+                matcher.parser.resume(count, token)
             else:
                 raise DeadEnd(self.vocabulary.text(matcher.tokens), matcher.parser.failure())
         return self.shown(matcher.tokens[:-1])

@@ -66,23 +66,23 @@ def test_json_in_a_tag_is_respelled_and_the_text_around_it_is_not():
 
 
 @pytest.mark.parametrize(
-    ("schema", "text", "kept", "doubtful"),
+    ("schema", "text", "kept", "left"),
     [
-        (record(n=INT), '{"n": 4.5', '{"n": 4', "."),
-        (record(n=SHARE), '{"n": 85', '{"n": ', "8"),
-        ({"items": INT, "uniqueItems": True}, "[1, 1.0", "[1, 1", "."),
-        ({"items": {"type": "number"}, "uniqueItems": True}, "[0.5, 0.50", "[0.5, 0.5", "0"),
+        (record(n=INT), '{"n": 24.99', '{"n": 24', "}"),
+        (record(n=INT), '{"n": 3', '{"n": 3', "}"),
+        ({"items": INT}, "[3", "[3", ",]"),
+        (record(n=SHARE), '{"n": 85', '{"n": ', "01"),
+        ({"items": INT, "uniqueItems": True}, "[1, 1.0", "[1, 1", "018"),
+        ({"items": {"type": "number"}, "uniqueItems": True}, "[0.5, 0.50", "[0.5, 0.5", "18"),
     ],
 )
-def test_a_number_is_not_led_into_an_exponent_that_the_model_did_not_mean(
-    schema, text, kept, doubtful
-):
-    matcher = after(Texts(schema), text)
-    assert offered(matcher, "\n") and not matcher.consume(ord("\n"))
-    matcher.rollback(count := matcher.parser.intent.retraction(ord("\n")))
-    assert bytes(matcher.tokens).decode() == kept and offered(matcher, doubtful)
-    matcher.parser.intent.resume(count)
-    assert offered(matcher, doubtful, "1") == ["1"]
+def test_a_number_that_the_model_would_end_is_not_led_on(schema, text, kept, left):
+    matcher, percent = after(Texts(schema), text), ord("%")
+    assert offered(matcher, "%") and not matcher.consume(percent)
+    matcher.rollback(count := matcher.parser.intent.retraction(percent))
+    matcher.parser.resume(count, percent)
+    assert bytes(matcher.tokens).decode() == kept
+    assert offered(matcher, *"%.018,]}") == list(left)
 
 
 def test_a_number_past_the_limit_is_refused_rather_than_ended():
@@ -104,11 +104,11 @@ def test_a_fixed_layout_does_not_leave_a_container_empty_for_want_of_a_line_brea
         assert offered(matcher, "]", "\n") == ["]", "\n"]
         assert matcher.parser.intent.retraction(line_break) == taken_back
         matcher.rollback(taken_back)
-        matcher.parser.intent.resume(taken_back)
+        matcher.parser.resume(taken_back, line_break)
         assert offered(matcher, "[", "]", '["', "1") == [left]
     matcher = after(compact({"type": "array", "items": INT}), "[1")
     assert matcher.parser.intent.retraction(line_break) == 0
-    matcher.parser.intent.resume(0)
+    matcher.parser.resume(0, line_break)
     assert offered(matcher, "]", ",", "0") == ["]"]
 
 
