@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-compare() { echo "== $*"; "$1" tests/decoding/differential.py "${@:2}" 2>&1 | grep -E '^\{|Error'; }
+compare() { echo "== $*"; "$1" tests/plugin/differential.py "${@:2}" 2>&1 | grep -E '^\{|Error'; }
 
 if python -c 'import sys, vllm.v1.worker.gpu_model_runner' 2>/dev/null; then
   compare python v1 sync

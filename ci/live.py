@@ -12,7 +12,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from support import models, schemas  # noqa: E402
 from support.server import MODEL, Refused, Server, inputs_of, serving, tensors  # noqa: E402
-from triton_stencil.cli.triton import write_model  # noqa: E402
+from triton_stencil.launch.triton import write_model  # noqa: E402
 
 __all__ = [
     "MODEL",

@@ -16,16 +16,16 @@ from pathlib import Path
 
 from llguidance import LLMatcher
 
-from triton_stencil.constraints.parsers import compile_plan
 from triton_stencil.constraints.schema import plan_schema, schema_checker
 from triton_stencil.constraints.schema.checker import build_validator
 from triton_stencil.constraints.schema.document import Target, parse_schema
-from triton_stencil.constraints.types import JsonStyle
-from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest, Violation
+from triton_stencil.matching.parsers import compile_plan
+from triton_stencil.matching.plan import JsonStyle
+from triton_stencil.matching.vocabulary import Vocabulary
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from constraints.schema.texts import DeadEnd, Texts
+from support.texts import DeadEnd, Texts
 
 IN_PLACE = ("allOf", "anyOf", "oneOf", "if", "then", "else")
 

@@ -19,7 +19,7 @@ import jsonschema
 import tritonclient.grpc.aio as triton
 from live import Server, inputs_of, models, schemas, serving_model, tensors
 
-from triton_stencil.cli import processes
+from triton_stencil.launch import processes
 
 # Of the memory after warm-up, which is the first half.
 MOST_GROWTH = 0.05

@@ -5,9 +5,9 @@ from typing import Any
 
 from vllm.sampling_params import StructuredOutputsParams
 
-from triton_stencil.constraints.thinking import Thinking
-from triton_stencil.constraints.types import JsonStyle, Plan
-from triton_stencil.decoding.protocol import KEY, Retraction
+from triton_stencil.matching.plan import JsonStyle, Plan
+from triton_stencil.matching.thinking import Thinking
+from triton_stencil.protocol import KEY, Retraction
 
 _PLAN_FIELDS = ("format", "guard", "outline", "drops_space")
 

@@ -8,8 +8,8 @@ import aiohttp
 import numpy as np
 import tritonclient.grpc.aio as triton_grpc
 
-from triton_stencil.cli.triton import MODEL_NAME
 from triton_stencil.errors import SetupError
+from triton_stencil.launch.triton import MODEL_NAME
 
 Pieces = AsyncIterator[tuple[str, int]]
 Client = Callable[[str, dict[str, Any]], Pieces]

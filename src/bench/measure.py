@@ -59,7 +59,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Answer:
+class TimedAnswer:
     prompt: str
     text: str
     tokens: int
@@ -104,7 +104,7 @@ class Timer:
         render = str if case.interface in CHAT_INTERFACES else self._render
         # A wave of many is an average already.
         waves = 1 if case.first_seen else max(1, self._repeats // max(1, case.at_once // 8))
-        answers: list[Answer] = []
+        answers: list[TimedAnswer] = []
         spans, costs = [], []
         for wave in range(waves):
             numbers = range(wave * case.at_once, (wave + 1) * case.at_once)
@@ -134,7 +134,7 @@ class Timer:
             answer=answers[0].text,
         )
 
-    async def _floor(self, case: Case, answers: list[Answer]) -> float | None:
+    async def _floor(self, case: Case, answers: list[TimedAnswer]) -> float | None:
         key = (case.workload.id, case.at_once)
         if self._server.name == PRODUCT and key not in self._floors:
             render = self._render if case.interface in CHAT_INTERFACES else str
@@ -147,15 +147,15 @@ class Timer:
 
     async def _wave(
         self, client: Client, prompts: list[str], parameters: dict[str, Any]
-    ) -> list[Answer]:
+    ) -> list[TimedAnswer]:
         return await asyncio.gather(*(_time(client, prompt, parameters) for prompt in prompts))
 
 
-async def _time(client: Client, prompt: str, parameters: dict[str, Any]) -> Answer:
+async def _time(client: Client, prompt: str, parameters: dict[str, Any]) -> TimedAnswer:
     started = time.perf_counter()
     text, tokens, first_token = "", 0, 0.0
     async for piece, count in client(prompt, parameters):
         if not text:
             first_token = time.perf_counter() - started
         text, tokens = text + piece, tokens + count
-    return Answer(prompt, text, tokens, first_token, time.perf_counter() - started)
+    return TimedAnswer(prompt, text, tokens, first_token, time.perf_counter() - started)

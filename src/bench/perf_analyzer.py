@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from triton_stencil.bench.workloads import Workload
-from triton_stencil.cli.triton import MODEL_NAME, engine_environment
+from triton_stencil.launch.triton import MODEL_NAME, engine_environment
 
 
 def run_perf_analyzer(

@@ -15,10 +15,10 @@ import aiohttp
 import psutil
 import tritonclient.grpc.aio as triton_grpc
 
+from triton_stencil import KEY_VARIABLE
 from triton_stencil.bench import clients
-from triton_stencil.cli import processes, triton
-from triton_stencil.cli.gateway import KEY_VARIABLE
 from triton_stencil.errors import SetupError
+from triton_stencil.launch import processes, triton
 
 PRODUCT = "stencil"
 # The two best set-ups of vLLM's own server.

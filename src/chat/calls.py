@@ -8,13 +8,13 @@ import regex  # type: ignore[import-untyped]
 
 from triton_stencil import compat
 from triton_stencil.chat.syntax import END, Slot, Syntax
-from triton_stencil.chat.tools import Calling
+from triton_stencil.chat.tools import ToolCallPlan
 from triton_stencil.constraints.grammar.cursor import Cursor, CutOff, Parsing
-from triton_stencil.constraints.grammar.outline import Outline
+from triton_stencil.constraints.grammar.summary import SchemaSummary
 from triton_stencil.constraints.grammar.xml_values import XmlReader
 from triton_stencil.errors import Violation
 from triton_stencil.request.fields import quoted
-from triton_stencil.request.spellings import Stated
+from triton_stencil.request.spellings import ConstraintSpec
 
 Json = dict[str, Any]
 
@@ -28,10 +28,10 @@ class CallReader:
     as its arguments go.
     """
 
-    def __init__(self, calling: Calling, tokenizer: Any) -> None:
-        self._calling = calling
+    def __init__(self, call_plan: ToolCallPlan, tokenizer: Any) -> None:
+        self._calling = call_plan
         self._cursor = Cursor()
-        syntax = calling.syntax
+        syntax = call_plan.syntax
         self._parsing = self._parse(syntax) if syntax else self._parse_with_vllm(tokenizer)
         # Each call's name, and the pieces of its arguments.
         self._calls: list[tuple[str, list[str]]] = []
@@ -64,17 +64,17 @@ class CallReader:
     def called(self) -> bool:
         return bool(self._calls)
 
-    def to_check(self) -> Iterator[tuple[Stated, str]]:
+    def to_check(self) -> Iterator[tuple[ConstraintSpec, str]]:
         """Each call's schema and arguments. Raises `Violation` for what needs no schema to see."""
-        calling = self._calling
-        if self._is_unfinished or (calling.required and not self._calls):
+        call_plan = self._calling
+        if self._is_unfinished or (call_plan.required and not self._calls):
             raise Violation("tools: the answer ended before its call was whole; retry")
-        if len(self._calls) > 1 and not calling.parallel:
+        if len(self._calls) > 1 and not call_plan.parallel:
             raise Violation("parallel_tool_calls: the model made more than one call; retry")
         for name, pieces in self._calls:
-            if name not in calling.schemas:
+            if name not in call_plan.schemas:
                 raise Violation(f"tools: the model called {quoted(name)}, which is not one; retry")
-            yield calling.schemas[name], "".join(pieces)
+            yield call_plan.schemas[name], "".join(pieces)
 
     def _parse(self, syntax: Syntax) -> Parsing[None]:
         """Raises `CutOff` if the text ends inside a call."""
@@ -159,7 +159,7 @@ class CallReader:
         reader = XmlReader(cursor, slot.style, self._add_arguments, True, separators)
         self._add_arguments("{")
         schema = self._calling.arguments[name]
-        yield from reader.members(Outline(schema, schema))
+        yield from reader.members(SchemaSummary(schema, schema))
         if cursor.could_match(reader.opening):
             raise CutOff
         self._add_arguments("}")
@@ -169,9 +169,9 @@ class CallReader:
         """For a format that we cannot enforce. The parser needs the whole text."""
         while not self._cursor.ended:
             yield
-        calling = self._calling
+        call_plan = self._calling
         content, calls = compat.chat.parse_tool_calls(
-            calling.parser, tokenizer, calling.typed_tools, self._cursor.rest
+            call_plan.parser, tokenizer, call_plan.typed_tools, self._cursor.rest
         )
         self._add_content(content or "")
         for call in calls:

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from triton_stencil import compat
-from triton_stencil.constraints.thinking import Thinking
-from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.thinking import Thinking
+from triton_stencil.matching.vocabulary import Vocabulary
 
 # vLLM's parser for a family, by a text that its chat template holds. The first match counts.
 TEMPLATE_SIGNS = {

@@ -8,14 +8,18 @@ from typing import Any
 from triton_stencil import compat, exact_json
 from triton_stencil.chat import templates
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.request.spellings import Stated
+from triton_stencil.request.spellings import ConstraintSpec
 
 CALLS_TOKEN = "[TOOL_CALLS]"
 _SLOT = re.compile(r'\{"slot": (\d+)\}')
 
 
 def mistral_grammar(
-    factory: Any, arguments: dict[str, Any], required: bool, parallel: bool, answer: Stated | None
+    factory: Any,
+    arguments: dict[str, Any],
+    required: bool,
+    parallel: bool,
+    answer: ConstraintSpec | None,
 ) -> str:
     from mistral_common.protocol.instruct import tool_calls as mistral
 

@@ -1,7 +1,7 @@
 """Splits a growing run of tokens into a model's thoughts and its answer."""
 
-from triton_stencil.constraints.thinking import Phase, Thinking
-from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.matching.thinking import Phase, Thinking
+from triton_stencil.matching.vocabulary import Vocabulary
 
 
 class ThoughtSplitter:

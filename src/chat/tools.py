@@ -12,10 +12,11 @@ from triton_stencil.chat.mistral import CALLS_TOKEN, mistral_grammar, mistral_te
 from triton_stencil.chat.references import without_references
 from triton_stencil.chat.syntax import Syntax, marks_of
 from triton_stencil.chat.templates import Format
-from triton_stencil.constraints.types import Constraint, JsonStyle
+from triton_stencil.constraints.types import Constraint
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.plan import JsonStyle
 from triton_stencil.request.chat import ChatFields
-from triton_stencil.request.spellings import Stated
+from triton_stencil.request.spellings import ConstraintSpec
 
 # The format for a model that has none that we can enforce: Hermes', which the most families share.
 COMMON_PARSER = "hermes"
@@ -24,15 +25,15 @@ _ANSWER: Format = {"type": "answer"}
 
 
 @dataclass(frozen=True)
-class Calling:
+class ToolCallPlan:
     """How one request's calls are enforced and read."""
 
-    schemas: dict[str, Stated]
+    schemas: dict[str, ConstraintSpec]
     required: bool
     parallel: bool
     # None where the family's format is known only to vLLM's parser. Calls are then checked before
     # they leave, and retried.
-    stated: Stated | None = None
+    spec: ConstraintSpec | None = None
     # For enforced calls: their markup, the texts that begin it, and the parsed schemas.
     syntax: Syntax | None = None
     marks: tuple[str, ...] = ()
@@ -48,34 +49,34 @@ class Calling:
 
 
 def plan_calls(
-    chat: ChatFields, answer: Stated | None, family: Family, style: JsonStyle
-) -> Calling:
+    chat: ChatFields, answer: ConstraintSpec | None, family: Family, style: JsonStyle
+) -> ToolCallPlan:
     """`answer` constrains the text of an answer that makes no call. Blocks."""
     functions = chat.callable_functions
     arguments = {function.name: function.arguments_schema for function in functions.values()}
     schemas = {
-        function.name: Stated(
+        function.name: ConstraintSpec(
             Constraint("json", exact_json.dumps(arguments[function.name]), style),
             f"tools/{place}/function/parameters",
         )
         for place, function in functions.items()
     }
     parallel = chat.parallel_tool_calls and not chat.tool_choice.function
-    calling = Calling(schemas, chat.must_call, parallel)
+    call_plan = ToolCallPlan(schemas, chat.must_call, parallel)
     answer = None if chat.must_call else answer
     # With an answer's constraint there is no free text: the model writes the answer, or calls.
     only_calls = chat.must_call or answer is not None
     if factory := compat.chat.mistral_grammar_factory(family.tokenizer):
         grammar = mistral_grammar(factory, arguments, chat.must_call, parallel, answer)
-        stated = Stated(Constraint("lark", grammar, style), "tools")
+        spec = ConstraintSpec(Constraint("lark", grammar, style), "tools")
         template = _with_answer(mistral_template(only_calls), _ANSWER, answer)
-        return replace(calling, stated=stated, syntax=_syntax(template), marks=(CALLS_TOKEN,))
+        return replace(call_plan, spec=spec, syntax=_syntax(template), marks=(CALLS_TOKEN,))
 
     parser = family.tool_parser or COMMON_PARSER
     if not compat.chat.tag_fits_tokenizer(parser, family.tokenizer) or not _template(parser, False):
         if not only_calls:
-            typed = [_as_tool(name, _for_parser(stated)) for name, stated in schemas.items()]
-            return replace(calling, parser=parser, typed_tools=typed)
+            typed = [_as_tool(name, _for_parser(spec)) for name, spec in schemas.items()]
+            return replace(call_plan, parser=parser, typed_tools=typed)
         parser = COMMON_PARSER
     template = _template(parser, only_calls)
     format = templates.fill(template, arguments, parallel)
@@ -85,8 +86,8 @@ def plan_calls(
         format = _with_answer(format, _answer_format(answer), answer)
     tag = exact_json.dumps({"type": "structural_tag", "format": format})
     return replace(
-        calling,
-        stated=Stated(Constraint("structural_tag", tag, style), "tools"),
+        call_plan,
+        spec=ConstraintSpec(Constraint("structural_tag", tag, style), "tools"),
         syntax=_syntax(_with_answer(templates.with_lead_ins(template), _ANSWER, answer)),
         marks=marks,
         arguments=arguments,
@@ -112,7 +113,7 @@ def _compiled_syntax(template: str) -> Syntax:
     return Syntax(json.loads(template))
 
 
-def _with_answer(calls: Format, format: Format, answer: Stated | None) -> Format:
+def _with_answer(calls: Format, format: Format, answer: ConstraintSpec | None) -> Format:
     if answer is None:
         return calls
     if answer.constraint.kind != "json":
@@ -126,12 +127,12 @@ def _as_tool(name: str, schema: Any) -> dict[str, Any]:
     return {"type": "function", "function": {"name": name, "parameters": schema, "strict": True}}
 
 
-def _for_parser(schema: Stated) -> Any:
+def _for_parser(schema: ConstraintSpec) -> Any:
     """Only the types matter to a parser, so long numbers may be rounded."""
     return without_references(json.loads(schema.constraint.source))
 
 
-def _answer_format(answer: Stated) -> dict[str, Any]:
+def _answer_format(answer: ConstraintSpec) -> dict[str, Any]:
     source = answer.constraint.source
     match answer.constraint.kind:
         case "json":

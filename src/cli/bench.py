@@ -14,8 +14,8 @@ from tqdm import tqdm
 from triton_stencil.bench import measure, report, servers
 from triton_stencil.bench.perf_analyzer import run_perf_analyzer
 from triton_stencil.bench.workloads import BUILT_IN, Workload, read_workloads
-from triton_stencil.cli.processes import exit_on_termination
 from triton_stencil.errors import SetupError
+from triton_stencil.launch.processes import exit_on_termination
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -17,8 +17,8 @@ from triton_stencil.constraints.dialect import guess_kind
 from triton_stencil.constraints.pool import WorkerPool
 from triton_stencil.constraints.samples import sample_outputs
 from triton_stencil.constraints.types import Constraint, Kind
-from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest, SetupError, StencilError
+from triton_stencil.matching.vocabulary import Vocabulary
 from triton_stencil.request.spellings import MAX_CONSTRAINT_CHARACTERS
 
 SERVED, REFUSED, UNREADABLE = 0, 1, 2

@@ -6,10 +6,10 @@ import os
 import socket
 from typing import Any
 
-from triton_stencil.cli.processes import listen
+from triton_stencil import KEY_VARIABLE
 from triton_stencil.errors import SetupError
+from triton_stencil.launch.processes import listen
 
-KEY_VARIABLE = "STENCIL_API_KEY"
 MAX_CONNECTIONS = 8192
 # Triton ends what is in flight before this.
 STOP_SECONDS = 25

@@ -15,8 +15,9 @@ from pathlib import Path
 import psutil
 
 from triton_stencil import DRAIN_VARIABLE
-from triton_stencil.cli import gateway, processes, triton
+from triton_stencil.cli import gateway
 from triton_stencil.errors import SetupError
+from triton_stencil.launch import processes, triton
 
 PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
 WATCH_SECONDS = 1.5

@@ -1,11 +1,11 @@
-"""Every difference between vLLM releases, found by looking at the API."""
+"""Differences between releases in vLLM's front end, found by looking at the API."""
 
 import vllm
 
-from triton_stencil.compat import chat, frontend, lookup, runner, scheduling, tokenizers
+from triton_stencil.compat import chat, compiling, frontend, lookup, tokenizers
 from triton_stencil.errors import SetupError
 
-__all__ = ["chat", "frontend", "lookup", "runner", "scheduling", "tokenizers"]
+__all__ = ["chat", "compiling", "frontend", "lookup", "tokenizers"]
 
-if not (scheduling.NewRequestData and lookup.find("vllm.sampling_params:StructuredOutputsParams")):
+if not lookup.find("vllm.sampling_params:StructuredOutputsParams"):
     raise SetupError(f"vLLM {vllm.__version__} is too old for Stencil; use 0.11 or later")

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from triton_stencil.compat.lookup import find
-from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.matching.vocabulary import Vocabulary
 
 
 def _input_processor(llm: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from triton_stencil.compat.frontend import client_errors
 from triton_stencil.compat.lookup import find
-from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
+from triton_stencil.matching.vocabulary import TokenTable, Vocabulary
 from triton_stencil.request.size import LARGE_CHARACTERS, is_large, run_aside
 
 # Real text has fewer. Up to this, a prompt costs no more to tokenize than one that fits may.

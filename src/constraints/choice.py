@@ -5,8 +5,8 @@ from collections.abc import Callable
 from triton_stencil.constraints.regex.terminal import OPTIONAL_SPACE
 from triton_stencil.constraints.scanner import read_json
 from triton_stencil.constraints.schema.grammar import one_of
-from triton_stencil.constraints.types import Plan
 from triton_stencil.errors import InvalidRequest, Violation
+from triton_stencil.matching.plan import Plan
 
 
 def plan_choice(source: str, spaced: bool) -> Plan:

@@ -3,19 +3,20 @@
 from collections.abc import Callable
 
 from triton_stencil.constraints.choice import choice_checker, plan_choice
-from triton_stencil.constraints.engines import empty_mask
 from triton_stencil.constraints.grammar.link_lark import read_lark
 from triton_stencil.constraints.grammar.plan import plan_gbnf, plan_lark
 from triton_stencil.constraints.grammar.read_gbnf import read_gbnf
 from triton_stencil.constraints.grammar.recognizer import grammar_checker
 from triton_stencil.constraints.messages import without_noise
-from triton_stencil.constraints.parsers import compile_plan
 from triton_stencil.constraints.regex.constraint import plan_regex, regex_checker
 from triton_stencil.constraints.schema import plan_schema, schema_checker
 from triton_stencil.constraints.tags.plan import plan_tag, tag_checker
-from triton_stencil.constraints.types import Constraint, Plan
-from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.constraints.types import Constraint
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.engines import empty_mask
+from triton_stencil.matching.parsers import compile_plan
+from triton_stencil.matching.plan import Plan
+from triton_stencil.matching.vocabulary import Vocabulary
 
 
 def plan_constraint(constraint: Constraint, vocabulary: Vocabulary) -> Plan:

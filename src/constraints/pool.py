@@ -13,9 +13,10 @@ from typing import Any, TypeVar, cast
 import psutil
 
 from triton_stencil.constraints import worker
-from triton_stencil.constraints.types import Constraint, Plan
-from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
+from triton_stencil.constraints.types import Constraint
 from triton_stencil.errors import StencilError, Unavailable
+from triton_stencil.matching.plan import Plan
+from triton_stencil.matching.vocabulary import TokenTable, Vocabulary
 
 Result = TypeVar("Result")
 

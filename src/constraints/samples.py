@@ -9,14 +9,15 @@ from itertools import takewhile
 import numpy as np
 
 from triton_stencil.constraints.compile import checker, plan_constraint
-from triton_stencil.constraints.engines import empty_mask
 from triton_stencil.constraints.grammar.tokens import special_tokens, split_at
 from triton_stencil.constraints.grammar.xml_values import NOTATIONS
-from triton_stencil.constraints.matcher import Matcher
-from triton_stencil.constraints.parsers import compile_plan, compile_transcript
 from triton_stencil.constraints.types import Constraint
-from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import Violation
+from triton_stencil.matching.engines import empty_mask
+from triton_stencil.matching.matcher import Matcher
+from triton_stencil.matching.parsers import compile_plan, compile_transcript
+from triton_stencil.matching.spelling.parser import JsonParser
+from triton_stencil.matching.vocabulary import Vocabulary
 
 MAX_TOKENS = 1500
 ATTEMPTS_PER_SAMPLE = 5
@@ -31,7 +32,7 @@ _SHARES = np.array([4, 0.7, 0.3, 0.6, 0.02])
 _QUOTED = re.compile(r'"(?:\\.|[^"\\\n])*+"')
 
 
-class Walker:
+class RandomWriter:
     """Takes random paths through a constraint's plan."""
 
     def __init__(self, constraint: Constraint, vocabulary: Vocabulary, seed: int = 0) -> None:
@@ -59,7 +60,8 @@ class Walker:
             shares = _SHARES.copy()
             shares[[_BRACKET, _ENDING]] *= 1 + (choices / PATIENCE) ** 3
             weights = shares[kinds] / np.bincount(kinds)[kinds]
-            if not matcher.consume(int(self._chance.choices(allowed, weights.tolist())[0])):
+            token = int(self._chance.choices(allowed, weights.tolist())[0])
+            if not (matcher.consume(token) or retract(matcher, token)):
                 break
         if not matcher.ended:
             return None
@@ -79,6 +81,16 @@ class Walker:
         if taken < len(marker):
             matcher.rollback(taken)
         return taken == len(marker)
+
+
+def retract(matcher: Matcher, refused: int) -> bool:
+    """Go back as the server would, if the mask had this token only to learn the writer's intent."""
+    parser = matcher.parser
+    if not isinstance(parser, JsonParser) or (count := parser.intent.retraction(refused)) is None:
+        return False
+    matcher.rollback(count)
+    parser.resume(count, refused)
+    return True
 
 
 def _markers(constraint: Constraint, vocabulary: Vocabulary) -> list[list[int]]:
@@ -121,7 +133,7 @@ def sample_outputs(request: tuple[Constraint, int], vocabulary: Vocabulary) -> l
     """Up to that many different texts that pass the final check. A job for `WorkerPool.run`."""
     constraint, count = request
     check = checker(constraint, vocabulary)
-    walker = Walker(constraint, vocabulary)
+    walker = RandomWriter(constraint, vocabulary)
     samples: list[str] = []
     for _ in range(count * ATTEMPTS_PER_SAMPLE):
         if (text := walker.walk()) is not None and text not in samples:

@@ -20,9 +20,10 @@ import psutil
 from cachetools import LRUCache
 from setproctitle import setproctitle
 
-from triton_stencil.constraints.types import Constraint, Plan
-from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.constraints.types import Constraint
 from triton_stencil.errors import InvalidRequest, StencilError
+from triton_stencil.matching.plan import Plan
+from triton_stencil.matching.vocabulary import Vocabulary
 
 CPU_SECONDS = 4
 MEMORY_BYTES = 1 << 30

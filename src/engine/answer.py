@@ -5,8 +5,6 @@ from typing import Any
 
 from triton_stencil.chat.calls import CallReader
 from triton_stencil.chat.family import Family
-from triton_stencil.constraints.spelling.lexer import MAX_EXPONENT, MAX_NUMBER_LENGTH
-from triton_stencil.decoding.protocol import DEAD_END, NUMBER_TOO_LONG, WHOLE_AT_LIMIT
 from triton_stencil.engine.delta import Delta
 from triton_stencil.engine.job import Job
 from triton_stencil.engine.logprobs import LogprobReader
@@ -15,7 +13,9 @@ from triton_stencil.engine.plans import Plans
 from triton_stencil.engine.reader import TokenReader
 from triton_stencil.engine.stops import cut_by_stop
 from triton_stencil.errors import InvalidRequest, StencilError, Violation
-from triton_stencil.request.spellings import Stated
+from triton_stencil.matching.spelling.lexer import MAX_EXPONENT, MAX_NUMBER_LENGTH
+from triton_stencil.protocol import DEAD_END, NUMBER_TOO_LONG, WHOLE_AT_LIMIT
+from triton_stencil.request.spellings import ConstraintSpec
 
 
 class Answer:
@@ -86,7 +86,7 @@ class Answer:
     async def check(self, last: Delta, plans: Plans) -> None:
         """Raises `Violation` where another attempt may do better, else `InvalidRequest`."""
         request = self._job.request
-        if not (request.stated or self._calls):
+        if not (request.spec or self._calls):
             return
         if last.finish_reason == "length":
             if "finish_reason" in request.outputs:
@@ -96,28 +96,28 @@ class Answer:
                 "context; allow more tokens, or set return_finish_reason to get the partial text"
             )
         try:
-            for stated, text in self._values():
-                await plans.check(stated, text)
+            for spec, text in self._values():
+                await plans.check(spec, text)
         except Violation:
             if self._stop:
                 raise cut_by_stop(self._stop, self._field) from None
             raise
 
-    def _values(self) -> Iterator[tuple[Stated, str]]:
+    def _values(self) -> Iterator[tuple[ConstraintSpec, str]]:
         request, content = self._job.request, "".join(self._content)
         if self._calls:
             yield from self._calls.to_check()
-        if request.stated and not (self._calls and self._calls.called):
+        if request.spec and not (self._calls and self._calls.called):
             cut = self._stop and not request.sampling.include_stop_str_in_output
-            if cut and request.stated.constraint.kind in ("json", "choice"):
+            if cut and request.spec.constraint.kind in ("json", "choice"):
                 # What is left may be valid, but is not what was chosen.
                 raise cut_by_stop(self._stop, self._field)
-            yield request.stated, content
+            yield request.spec, content
 
     @property
     def _field(self) -> str:
-        stated = self._job.request.stated
-        return stated.field if stated and not self._calls else "tools"
+        spec = self._job.request.spec
+        return spec.field if spec and not self._calls else "tools"
 
     def _dead_end(self, engine_failure: str) -> InvalidRequest:
         if engine_failure:

@@ -7,19 +7,19 @@ from typing import Any
 from triton_stencil import compat
 from triton_stencil.chat import conversation
 from triton_stencil.chat.family import Family
-from triton_stencil.chat.tools import Calling, plan_calls
-from triton_stencil.constraints.parsers import NewTranscript
-from triton_stencil.constraints.thinking import Thinking
-from triton_stencil.constraints.types import Plan
+from triton_stencil.chat.tools import ToolCallPlan, plan_calls
 from triton_stencil.engine import limits
 from triton_stencil.engine.bad_words import BadWords
 from triton_stencil.engine.defaults import Defaults
 from triton_stencil.engine.plans import Plans
 from triton_stencil.engine.settings import Settings
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.parsers import NewTranscript
+from triton_stencil.matching.plan import Plan
+from triton_stencil.matching.thinking import Thinking
 from triton_stencil.request.generation import GenerationRequest
 from triton_stencil.request.images import decode_images
-from triton_stencil.request.spellings import Stated
+from triton_stencil.request.spellings import ConstraintSpec
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Job:
     prompt: Any
     plan: Plan | None
     thinking: Thinking | None = None
-    calling: Calling | None = None
+    call_plan: ToolCallPlan | None = None
     adapter: Any = None
     # What goes in front of each answer.
     echo: str = ""
@@ -41,14 +41,14 @@ class Job:
     @property
     def streams(self) -> bool:
         """Whether text leaves before the final check has seen it."""
-        if self.calling and not self.calling.streams:
+        if self.call_plan and not self.call_plan.streams:
             return False
         return self.request.stream and not (self.plan and self.plan.withhold)
 
     @property
     def reads_tokens(self) -> bool:
         """Whether we make the text and apply the stop strings. Otherwise vLLM does."""
-        return bool(self.plan or self.calling or self.thinking or self.prompt_leaks)
+        return bool(self.plan or self.call_plan or self.thinking or self.prompt_leaks)
 
     @property
     def drops_space(self) -> bool:
@@ -60,7 +60,7 @@ class Job:
         if self.plan:  # The text must be the very bytes that the grammar saw.
             return frozenset()
         skip_special = self.request.sampling.skip_special_tokens is not False
-        return family.hidden_tokens(skip_special and not self.calling)
+        return family.hidden_tokens(skip_special and not self.call_plan)
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,10 @@ class JobMaker:
         request = self._with_defaults(request)
         sampling = request.sampling
         limits.check_top_k(llm, sampling)
-        chat = calling = None
+        chat = call_plan = None
         if sampling.messages or sampling.tools:
             self.family.require_chat()
-            chat, calling = await asyncio.to_thread(self._read_chat, request)
+            chat, call_plan = await asyncio.to_thread(self._read_chat, request)
         source = "messages" if sampling.messages else "text_input"
         try:
             if sampling.messages:
@@ -90,11 +90,11 @@ class JobMaker:
         if not tokens:
             raise InvalidRequest(f"{source}: is empty; give the model some text to continue")
         thinking = None
-        if sampling.messages or request.stated or (calling and calling.stated):
+        if sampling.messages or request.spec or (call_plan and call_plan.spec):
             may_begin = bool(sampling.messages) and not conversation.thinking_is_off(sampling)
             thinking = self.family.thinking(tokens, may_begin)
         spaced = not (thinking or self.family.vocabulary.tokens[tokens[-1]][-1:].isspace())
-        plan = await self._plan(request, calling, spaced)
+        plan = await self._plan(request, call_plan, spaced)
         # Logprobs have to line up with the text.
         respells = (
             await self.plans.transcripts(plan) if plan and sampling.logprobs is None else None
@@ -109,12 +109,12 @@ class JobMaker:
             echo = self.family.vocabulary.text(tokens).decode(errors="replace")
         leaks = compat.frontend.detokenizer_leaks(tokens, self.family.vocabulary)
         return Job(
-            request, prompt, plan, thinking, calling, adapter, echo, leaks, bad_words, respells
+            request, prompt, plan, thinking, call_plan, adapter, echo, leaks, bad_words, respells
         )
 
     def _with_defaults(self, request: GenerationRequest) -> GenerationRequest:
         sampling = request.sampling
-        is_plain = not (sampling.messages or request.stated or sampling.callable_functions)
+        is_plain = not (sampling.messages or request.spec or sampling.callable_functions)
         sampling = self.defaults.apply(sampling, request.use_generation_config, is_plain)
         return replace(request, sampling=sampling)
 
@@ -127,44 +127,44 @@ class JobMaker:
             # vLLM's error would go on to quote every word.
             raise InvalidRequest(f"bad_words: {error.args[0]}") from None
 
-    def _read_chat(self, request: GenerationRequest) -> tuple[Any, Calling | None]:
+    def _read_chat(self, request: GenerationRequest) -> tuple[Any, ToolCallPlan | None]:
         sampling = request.sampling
         conversation.check_images(sampling)
-        calling = None
+        call_plan = None
         if sampling.callable_functions:
-            calling = plan_calls(sampling, request.stated, self.family, request.style)
-        return conversation.vllm_request(sampling), calling
+            call_plan = plan_calls(sampling, request.spec, self.family, request.style)
+        return conversation.vllm_request(sampling), call_plan
 
     async def _plan(
-        self, request: GenerationRequest, calling: Calling | None, spaced: bool
+        self, request: GenerationRequest, call_plan: ToolCallPlan | None, spaced: bool
     ) -> Plan | None:
-        if calling is None:
+        if call_plan is None:
             return (
-                await self.plans.plan(_fitted(request.stated, request, spaced))
-                if request.stated
+                await self.plans.plan(_fitted(request.spec, request, spaced))
+                if request.spec
                 else None
             )
-        if calling.stated is None:
-            await self._plan_parts(request, calling)
+        if call_plan.spec is None:
+            await self._plan_parts(request, call_plan)
             return None
         try:
-            return await self.plans.plan(_fitted(calling.stated, request, spaced=False))
+            return await self.plans.plan(_fitted(call_plan.spec, request, spaced=False))
         except InvalidRequest:
-            await self._plan_parts(request, calling)  # For a message that names the one at fault.
+            await self._plan_parts(request, call_plan)  # For a message that names the one at fault.
             raise
 
-    async def _plan_parts(self, request: GenerationRequest, calling: Calling) -> None:
-        for part in filter(None, [request.stated, *calling.schemas.values()]):
+    async def _plan_parts(self, request: GenerationRequest, call_plan: ToolCallPlan) -> None:
+        for part in filter(None, [request.spec, *call_plan.schemas.values()]):
             await self.plans.plan(part)
 
 
-def _fitted(stated: Stated, request: GenerationRequest, spaced: bool) -> Stated:
+def _fitted(spec: ConstraintSpec, request: GenerationRequest, spaced: bool) -> ConstraintSpec:
     """The constraint, with the whitespace that the model may write and the client will not get."""
-    style = stated.constraint.style
+    style = spec.constraint.style
     style = replace(
         style, hides_spaces=style.disable_any_whitespace and request.sampling.logprobs is None
     )
-    return replace(stated, constraint=replace(stated.constraint, style=style, spaced=spaced))
+    return replace(spec, constraint=replace(spec.constraint, style=style, spaced=spaced))
 
 
 async def _raw_prompt(request: GenerationRequest) -> dict[str, Any]:

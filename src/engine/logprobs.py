@@ -3,8 +3,8 @@
 from codecs import utf_8_decode
 from typing import Any
 
-from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.engine.delta import Logprob
+from triton_stencil.matching.vocabulary import Vocabulary
 
 
 class LogprobReader:

@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
-from triton_stencil.constraints.spelling.intent import may_be_retracted
-from triton_stencil.constraints.vocabulary import Vocabulary
-from triton_stencil.decoding.protocol import RETRACT, Retraction
 from triton_stencil.engine.job import Job
 from triton_stencil.engine.params import sampling_params
+from triton_stencil.matching.spelling.intent import may_be_retracted
+from triton_stencil.matching.vocabulary import Vocabulary
+from triton_stencil.protocol import RETRACT, Retraction
 
 
 class Output(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from triton_stencil import compat
-from triton_stencil.decoding.protocol import Retraction
 from triton_stencil.engine.job import Job
+from triton_stencil.protocol import Retraction
 from triton_stencil.structured import sampling_fields
 
 # A greedy retry would repeat the answer that just failed.
@@ -22,7 +22,7 @@ def sampling_params(
     request = job.request
     fields = request.sampling.for_vllm()
     fields.pop("bad_words", None)
-    if job.plan or job.calling or request.sampling.messages:
+    if job.plan or job.call_plan or request.sampling.messages:
         fields.setdefault("max_tokens", None)
     fields["include_stop_str_in_output"] = False  # With it, vLLM makes text of an end token too.
     if job.reads_tokens:

@@ -10,13 +10,14 @@ from typing import TypeVar
 from cachetools import LRUCache
 
 from triton_stencil.constraints import pool
-from triton_stencil.constraints.parsers import NewTranscript, compile_transcript
-from triton_stencil.constraints.types import Constraint, Plan
-from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.constraints.types import Constraint
 from triton_stencil.constraints.worker import PastLimits
 from triton_stencil.engine.tally import Tally
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.request.spellings import Stated
+from triton_stencil.matching.parsers import NewTranscript, compile_transcript
+from triton_stencil.matching.plan import Plan
+from triton_stencil.matching.vocabulary import Vocabulary
+from triton_stencil.request.spellings import ConstraintSpec
 
 Result = TypeVar("Result")
 
@@ -42,8 +43,8 @@ class Plans:
         self._transcripts: LRUCache[Plan, tuple[asyncio.Task[NewTranscript | None], int]]
         self._transcripts = LRUCache(OUTLINE_CACHE_BYTES, getsizeof=lambda entry: entry[1])
 
-    async def plan(self, stated: Stated) -> Plan:
-        constraint = stated.constraint
+    async def plan(self, spec: ConstraintSpec) -> Plan:
+        constraint = spec.constraint
         if entry := self._cache.get(constraint):
             self._tally.add("stencil:constraint_cache_hits_total")
             outcome = entry[0]
@@ -53,7 +54,7 @@ class Plans:
             # Shielded: cancelling one request must not fail the others that wait.
             outcome = await asyncio.shield(self._compiling[constraint])
         if isinstance(outcome, str):
-            raise InvalidRequest(f"{stated.field}: {outcome}")
+            raise InvalidRequest(f"{spec.field}: {outcome}")
         return outcome
 
     async def transcripts(self, plan: Plan) -> NewTranscript | None:
@@ -67,15 +68,15 @@ class Plans:
             entry = self._transcripts[plan] = (compiling, size)
         return await asyncio.shield(entry[0])
 
-    async def check(self, stated: Stated, text: str) -> None:
+    async def check(self, spec: ConstraintSpec, text: str) -> None:
         """Raises `Violation`."""
         try:
-            await _in_thread(self._check_threads, lambda: self._pool.check(stated.constraint, text))
+            await _in_thread(self._check_threads, lambda: self._pool.check(spec.constraint, text))
         except InvalidRequest as error:
-            raise type(error)(f"{stated.field}: {error}") from None
+            raise type(error)(f"{spec.field}: {error}") from None
 
     async def wait_until_ready(self) -> None:
-        await self.check(Stated(Constraint("json", "{}"), "start-up"), "{}")
+        await self.check(ConstraintSpec(Constraint("json", "{}"), "start-up"), "{}")
 
     async def _compile(self, constraint: Constraint) -> Plan | str:
         started = time.perf_counter()

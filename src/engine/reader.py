@@ -10,10 +10,10 @@ from functools import partial
 from triton_stencil.chat.calls import CallReader
 from triton_stencil.chat.family import Family
 from triton_stencil.chat.thoughts import ThoughtSplitter
-from triton_stencil.constraints.thinking import Phase
 from triton_stencil.engine.delta import Delta
 from triton_stencil.engine.job import Job
 from triton_stencil.engine.stops import StopScanner, cut_by_stop
+from triton_stencil.matching.thinking import Phase
 
 # It is never flushed: as in vLLM, half a character at the very end is left out.
 Utf8Decoder = partial(codecs.getincrementaldecoder("utf-8"), "replace")
@@ -40,7 +40,7 @@ class TokenReader:
         # The stop string that ended the text, if one did.
         self.stop = ""
 
-        self.calls = CallReader(job.calling, family.tokenizer) if job.calling else None
+        self.calls = CallReader(job.call_plan, family.tokenizer) if job.call_plan else None
 
     def read(self, tokens: list[int], last: bool) -> Delta:
         """`tokens` has no end token. Those after a stop string are neither read nor counted.
@@ -121,12 +121,12 @@ class TokenReader:
 
     def _end_calls(self, has_read_last: bool) -> None:
         """After a stop string, only the calls that came before it count."""
-        if not (self.calls and self._job.calling):
+        if not (self.calls and self._job.call_plan):
             return
         if self._in_arguments:
             if not has_read_last:
                 self.calls.read("", True)
-        elif self._job.calling.required:
+        elif self._job.call_plan.required:
             raise cut_by_stop(self.stop, "tools")
         else:
             self.calls = None

@@ -14,10 +14,9 @@ from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.platforms import current_platform
 
 from triton_stencil import compat, exact_json
-from triton_stencil.constraints.types import JsonStyle
-from triton_stencil.decoding.protocol import KEY, DecodingSettings
-from triton_stencil.decoding.worker import extension_name
 from triton_stencil.errors import InvalidRequest, SetupError
+from triton_stencil.matching.plan import JsonStyle
+from triton_stencil.protocol import KEY, SCHEDULER, DecodingSettings, extension_name
 from triton_stencil.request.fields import (
     Boolean,
     Fields,
@@ -28,7 +27,6 @@ from triton_stencil.request.fields import (
     unknown_key,
 )
 
-SCHEDULER = "triton_stencil.decoding.scheduler.build"
 ARGUMENT_TYPES: dict[str, Any] = {
     argument.name: argument.type for argument in dataclasses.fields(AsyncEngineArgs)
 }

@@ -8,12 +8,11 @@ from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from triton_stencil import compat
-from triton_stencil.decoding.protocol import READ_COUNTERS
-from triton_stencil.decoding.worker import ATTACH, STREAMLINE
 from triton_stencil.engine.settings import Settings
 from triton_stencil.engine.stats import stat_loggers
 from triton_stencil.engine.tally import Tally
 from triton_stencil.errors import SetupError, Unavailable
+from triton_stencil.protocol import ATTACH, MASK_LOGITS, READ_COUNTERS
 
 WATCH_SECONDS = 0.2
 LONGEST_BACK_OFF = 30
@@ -76,11 +75,11 @@ class Supervisor:
                 raise SetupError("model.json: model: Stencil does not serve diffusion models")
             compat.frontend.skip_constraint_validation(llm)
             compat.tokenizers.render_large_prompts_aside(llm)
-            if compat.runner.is_eager_on_cpu(llm.vllm_config):
-                compat.runner.stop_compiling()  # Some models' image processors would, here.
+            if compat.compiling.is_eager_on_cpu(llm.vllm_config):
+                compat.compiling.stop_compiling()  # Some models' image processors would, here.
             await llm.collective_rpc(ATTACH)
             if self._settings.own.jump_forward:
-                await llm.collective_rpc(STREAMLINE)
+                await llm.collective_rpc(MASK_LOGITS)
         except BaseException:
             await asyncio.to_thread(llm.shutdown)
             raise

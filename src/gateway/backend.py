@@ -22,7 +22,7 @@ CODED = re.compile(rf"({'|'.join(STATUSES)}): (.*)", re.DOTALL)
 ALWAYS_WANTED = ("return_finish_reason", "return_num_input_tokens", "return_num_output_tokens")
 # A LoRA adapter is the model "NAME:ADAPTER".
 ADAPTER_MARK = ":"
-PROBE_SECONDS = 5
+HEALTH_SECONDS = 5
 UNREACHABLE = "Triton is not reachable or not ready; retry later"
 MESSAGE_BYTES = 2**31 - 1
 CHANNEL_OPTIONS = [
@@ -65,7 +65,7 @@ class Backend:
         for model in await self._our_models():
             names.append(model)
             with suppress(ApiError):  # While its engine is down a model cannot tell.
-                names += [f"{model}{ADAPTER_MARK}{name}" for name in await self._probe(model)]
+                names += [f"{model}{ADAPTER_MARK}{name}" for name in await self._check_model(model)]
         entry = {"object": "model", "created": self._started, "owned_by": "stencil"}
         return [{"id": name, **entry} for name in names]
 
@@ -74,21 +74,21 @@ class Backend:
         if not (models := await self._our_models()):
             raise ApiError("UNAVAILABLE", "Triton has no model of this backend loaded")
         for model in models:
-            await self._probe(model)
+            await self._check_model(model)
 
     async def _our_models(self) -> list[str]:
         try:
-            index = await self._client.get_model_repository_index(client_timeout=PROBE_SECONDS)
+            index = await self._client.get_model_repository_index(client_timeout=HEALTH_SECONDS)
             ready = dict.fromkeys(model.name for model in index.models if model.state == "READY")
             described = [await self._client.get_model_metadata(name) for name in ready]
         except InferenceServerException as error:
             raise _api_error(error) from None
         return [m.name for m in described if any(i.name == "health_check" for i in m.inputs)]
 
-    async def _probe(self, model: str) -> list[str]:
+    async def _check_model(self, model: str) -> list[str]:
         """Return the model's adapters. Raises `ApiError` unless its engine is up."""
         try:
-            async with asyncio.timeout(PROBE_SECONDS):
+            async with asyncio.timeout(HEALTH_SECONDS):
                 (outputs,) = [o async for o in self.infer(model, {"health_check": True})]
         except (TimeoutError, ApiError) as error:
             reason = str(error).partition(": ")[2] or "it does not answer"

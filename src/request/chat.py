@@ -68,7 +68,7 @@ class CalledFunction(Fields):
     arguments: Annotated[str, BeforeValidator(_as_arguments)] = "{}"
 
 
-class Call(Fields):
+class ToolCall(Fields):
     ignored: ClassVar[tuple[str, ...]] = ("index", "provider_specific_fields")
     id: str
     type: Literal["function"] = "function"
@@ -92,7 +92,7 @@ class Message(Fields):
     name: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
-    tool_calls: Annotated[list[Call], FAIL_FAST] | None = None
+    tool_calls: Annotated[list[ToolCall], FAIL_FAST] | None = None
     tool_call_id: str | None = None
 
     @model_validator(mode="after")

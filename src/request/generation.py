@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from triton_stencil.constraints.types import JsonStyle
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.plan import JsonStyle
 from triton_stencil.request.embedding import Embedding
 from triton_stencil.request.fields import load_json
 from triton_stencil.request.sampling import MAX_ALLOWED_TOKENS, SamplingFields
-from triton_stencil.request.spellings import MAX_CONSTRAINT_CHARACTERS, Stated
+from triton_stencil.request.spellings import MAX_CONSTRAINT_CHARACTERS, ConstraintSpec
 
 # Room for the largest constraint and its escapes.
 MAX_PARAMETER_CHARACTERS = MAX_CONSTRAINT_CHARACTERS * 3 // 2
@@ -35,7 +35,7 @@ class GenerationRequest:
     images: list[str]
     embedding: Embedding | None
     sampling: SamplingFields
-    stated: Stated | None
+    spec: ConstraintSpec | None
     # For the JSON of tool calls.
     style: JsonStyle
     stream: bool
@@ -47,14 +47,14 @@ class GenerationRequest:
     @property
     def is_raw_stream(self) -> bool:
         """Whether it streams one text that only the client can make sense of."""
-        plain = not (self.stated or self.sampling.messages or self.sampling.tools)
+        plain = not (self.spec or self.sampling.messages or self.sampling.tools)
         return self.stream and plain and self.sampling.n == 1
 
     @property
     def constraint_kind(self) -> str:
         if self.sampling.callable_functions:
             return "tools"
-        return self.stated.constraint.kind if self.stated else "none"
+        return self.spec.constraint.kind if self.spec else "none"
 
 
 def parse_request(
@@ -71,8 +71,8 @@ def parse_request(
         sampling = _merge(sampling, SamplingFields.parse(chat, ""))
     if not (sampling.messages or inputs.keys() & {"text_input", "embedding_request"}):
         raise InvalidRequest("text_input: is missing; send it, or messages")
-    stated = sampling.stated_constraint(style)
-    constrained = bool(stated or sampling.callable_functions)
+    spec = sampling.constraint_spec(style)
+    constrained = bool(spec or sampling.callable_functions)
     stream, embeds = inputs.get("stream", False), "embedding_request" in inputs
     quiet = stream or constrained or embeds or sampling.messages is not None
     request = GenerationRequest(
@@ -80,8 +80,8 @@ def parse_request(
         images=inputs.get("image", []),
         embedding=Embedding.parse(inputs["embedding_request"]) if embeds else None,
         sampling=sampling,
-        stated=stated,
-        style=stated.constraint.style if stated else style,
+        spec=spec,
+        style=spec.constraint.style if spec else style,
         stream=stream,
         echo=not inputs.get("exclude_input_in_output", quiet),
         outputs=frozenset(name for name in OPTIONAL_OUTPUTS if inputs.get(f"return_{name}")),

@@ -9,8 +9,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from triton_stencil import exact_json
 from triton_stencil.constraints.dialect import grammar_kind
-from triton_stencil.constraints.types import Constraint, JsonStyle, Kind
+from triton_stencil.constraints.types import Constraint, Kind
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.plan import JsonStyle
 from triton_stencil.request.fields import (
     FAIL_FAST,
     OR_JSON_TEXT,
@@ -45,7 +46,7 @@ Document = Annotated[str, BeforeValidator(_as_source)]
 Choices = Annotated[list[str], Field(min_length=1), FAIL_FAST, OR_JSON_TEXT]
 
 
-class Grammar(Fields):
+class GrammarField(Fields):
     type: Literal["xgrammar", "gbnf", "ebnf", "lark"]
     value: str
 
@@ -61,11 +62,11 @@ def _as_grammar(value: Any) -> Any:
     return value
 
 
-AnyGrammar = Annotated[Grammar, BeforeValidator(_as_grammar)]
+AnyGrammar = Annotated[GrammarField, BeforeValidator(_as_grammar)]
 
 
 @dataclass(frozen=True)
-class Stated:
+class ConstraintSpec:
     """A constraint, and the field that it came in."""
 
     constraint: Constraint
@@ -91,7 +92,7 @@ class StructuredOutputs(Fields):
     disable_any_whitespace: Boolean = False
     disable_additional_properties: Boolean = False
 
-    def constraints(self, prefix: str) -> Iterator[Stated]:
+    def constraints(self, prefix: str) -> Iterator[ConstraintSpec]:
         sources: dict[str, tuple[Kind, str | None]] = {
             "json": ("json", self.schema_),
             "json_object": ("json", ANY_OBJECT if self.json_object else None),
@@ -103,7 +104,7 @@ class StructuredOutputs(Fields):
             sources["grammar"] = (self.grammar.kind, self.grammar.value)
         for name, (kind, source) in sources.items():
             if source is not None:
-                yield Stated(Constraint(kind, source), prefix + name)
+                yield ConstraintSpec(Constraint(kind, source), prefix + name)
 
     def style(self) -> JsonStyle:
         return JsonStyle(
@@ -137,15 +138,15 @@ class ResponseFormat(Fields):
             raise ValueError(f"'{key}' does not go with type '{self.type}'; change one of them")
         return self
 
-    def constraints(self) -> Iterator[Stated]:
+    def constraints(self) -> Iterator[ConstraintSpec]:
         if self.json_schema:
             schema = Constraint("json", self.json_schema.schema_)
-            yield Stated(schema, "response_format/json_schema/schema")
+            yield ConstraintSpec(schema, "response_format/json_schema/schema")
         elif self.type == "json_object":
-            yield Stated(Constraint("json", ANY_OBJECT), "response_format")
+            yield ConstraintSpec(Constraint("json", ANY_OBJECT), "response_format")
         elif self.type == "structural_tag":
             tag = exact_json.dumps({key: value for key, value in self if value is not None})
-            yield Stated(Constraint("structural_tag", tag), "response_format")
+            yield ConstraintSpec(Constraint("structural_tag", tag), "response_format")
 
 
 class ConstraintFields(Fields):
@@ -160,7 +161,7 @@ class ConstraintFields(Fields):
     response_format: ResponseFormat | None = None
     grammar: AnyGrammar | None = None
 
-    def stated_constraint(self, defaults: JsonStyle) -> Stated | None:
+    def constraint_spec(self, defaults: JsonStyle) -> ConstraintSpec | None:
         """The one constraint among the spellings. Raises `InvalidRequest`."""
         flat = StructuredOutputs.model_construct(
             schema_=self.guided_json,
@@ -193,16 +194,16 @@ class ConstraintFields(Fields):
         return _styled(found[0], next(iter(styles), JsonStyle()), defaults)
 
 
-def _styled(stated: Stated, style: JsonStyle, defaults: JsonStyle) -> Stated:
-    if len(stated.constraint.source) > MAX_CONSTRAINT_CHARACTERS:
+def _styled(spec: ConstraintSpec, style: JsonStyle, defaults: JsonStyle) -> ConstraintSpec:
+    if len(spec.constraint.source) > MAX_CONSTRAINT_CHARACTERS:
         raise InvalidRequest(
-            f"{stated.field}: is over the limit of {MAX_CONSTRAINT_CHARACTERS:,} characters; "
+            f"{spec.field}: is over the limit of {MAX_CONSTRAINT_CHARACTERS:,} characters; "
             "make it smaller"
         )
-    if stated.constraint.kind not in ("json", "structural_tag"):
-        return stated
+    if spec.constraint.kind not in ("json", "structural_tag"):
+        return spec
     if style.whitespace_pattern is None and defaults.disable_any_whitespace:
         style = replace(style, disable_any_whitespace=True)
     if defaults.disable_additional_properties:
         style = replace(style, disable_additional_properties=True)
-    return Stated(replace(stated.constraint, style=style), stated.field)
+    return ConstraintSpec(replace(spec.constraint, style=style), spec.field)

@@ -18,13 +18,14 @@ from triton_stencil.chat import tools
 from triton_stencil.chat.calls import CallReader
 from triton_stencil.chat.family import Family
 from triton_stencil.constraints.compile import checker
-from triton_stencil.constraints.samples import Walker, spell
-from triton_stencil.constraints.types import Constraint, JsonStyle
-from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
+from triton_stencil.constraints.samples import RandomWriter, spell
+from triton_stencil.constraints.types import Constraint
 from triton_stencil.engine.delta import Delta
 from triton_stencil.errors import Violation
+from triton_stencil.matching.plan import JsonStyle
+from triton_stencil.matching.vocabulary import TokenTable, Vocabulary
 from triton_stencil.request.chat import ChatFields
-from triton_stencil.request.spellings import Stated
+from triton_stencil.request.spellings import ConstraintSpec
 
 # The first ones have the ids that they have in Mistral's test tokenizer.
 SPECIALS = [token["token_str"] for token in Tekkenizer.DEPRECATED_SPECIAL_TOKENS] + ["[ARGS]"]
@@ -63,23 +64,23 @@ def plan(parser, choice="auto", answer=None, schemas=SCHEMAS, tokenizer=TOKENIZE
     ]
     listed = [{"type": "function", "function": function} for function in functions]
     chat = ChatFields.model_validate({"tools": listed, "tool_choice": choice, **fields})
-    stated = answer and Stated(Constraint(*answer), "response_format")
-    return tools.plan_calls(chat, stated, Family(tokenizer, VOCABULARY, parser, None), JsonStyle())
+    spec = answer and ConstraintSpec(Constraint(*answer), "response_format")
+    return tools.plan_calls(chat, spec, Family(tokenizer, VOCABULARY, parser, None), JsonStyle())
 
 
 @cache
 def walker(constraint):
-    return Walker(constraint, VOCABULARY)
+    return RandomWriter(constraint, VOCABULARY)
 
 
-def allows(calling, text):
-    parser = walker(calling.stated.constraint)._new_parser()
+def allows(call_plan, text):
+    parser = walker(call_plan.spec.constraint)._new_parser()
     return all(map(parser.consume, spell(text, VOCABULARY))) and parser.is_whole()
 
 
-def read(calling, pieces):
+def read(call_plan, pieces):
     """The content, each call's name and arguments, and whether the final check passes."""
-    reader, whole = CallReader(calling, TOKENIZER), Delta()
+    reader, whole = CallReader(call_plan, TOKENIZER), Delta()
     for number, piece in enumerate(pieces, 1):
         text, new = reader.read(piece, number == len(pieces))
         assert len({entry["index"] for entry in new}) == len(new)
@@ -87,16 +88,16 @@ def read(calling, pieces):
     content = whole.text
     calls = [(c["function"]["name"], c["function"]["arguments"]) for c in whole.tool_calls]
     try:
-        for stated, text in reader.to_check():
-            checker(stated.constraint, VOCABULARY)(text)
+        for spec, text in reader.to_check():
+            checker(spec.constraint, VOCABULARY)(text)
     except Violation:
         return content, calls, False
     return content, calls, True
 
 
-def values(calling, text):
-    content, calls, passes = read(calling, [text])
-    assert passes and read(calling, [*text, ""]) == (content, calls, passes)
+def values(call_plan, text):
+    content, calls, passes = read(call_plan, [text])
+    assert passes and read(call_plan, [*text, ""]) == (content, calls, passes)
     return content, [(name, exact_json.loads(arguments)) for name, arguments in calls]
 
 
@@ -105,29 +106,29 @@ def chunks(text, chance):
     return [text[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
 
 
-def assert_any_chunking_agrees(calling, chance):
-    texts = [text for _ in range(8) if (text := walker(calling.stated.constraint).walk())]
-    results = [read(calling, [text]) for text in texts]
-    assert any(passes and (calls or not calling.required) for _, calls, passes in results)
+def assert_any_chunking_agrees(call_plan, chance):
+    texts = [text for _ in range(8) if (text := walker(call_plan.spec.constraint).walk())]
+    results = [read(call_plan, [text]) for text in texts]
+    assert any(passes and (calls or not call_plan.required) for _, calls, passes in results)
     for text, (content, calls, passes) in zip(texts, results, strict=True):
-        assert passes or walker(calling.stated.constraint)._plan.withhold, text
-        assert read(calling, [*text, ""]) == (content, calls, passes), text
+        assert passes or walker(call_plan.spec.constraint)._plan.withhold, text
+        assert read(call_plan, [*text, ""]) == (content, calls, passes), text
         for end in chance.choices(range(len(text)), k=12):
-            cut_content, cut_calls, _ = cut = read(calling, [text[:end]])
-            assert read(calling, chunks(text[:end], chance)) == cut, text[:end]
+            cut_content, cut_calls, _ = cut = read(call_plan, [text[:end]])
+            assert read(call_plan, chunks(text[:end], chance)) == cut, text[:end]
             assert cut_calls[:-1] == calls[: len(cut_calls)][:-1]
             if cut_calls:
                 name, arguments = calls[len(cut_calls) - 1]
                 assert cut_calls[-1][0] == name and arguments.startswith(cut_calls[-1][1])
-            assert not any(mark in cut_content for mark in calling.marks), text[:end]
+            assert not any(mark in cut_content for mark in call_plan.marks), text[:end]
 
 
 @pytest.mark.parametrize("choice", ["required", "auto"])
 @pytest.mark.parametrize("parser", PARSERS)
 def test_any_chunking_of_a_whole_or_cut_answer_reads_the_same(parser, choice):
-    calling = plan(parser, choice)
-    assert calling.streams and walker(calling.stated.constraint)._plan.format == "lark"
-    assert_any_chunking_agrees(calling, random.Random(parser))
+    call_plan = plan(parser, choice)
+    assert call_plan.streams and walker(call_plan.spec.constraint)._plan.format == "lark"
+    assert_any_chunking_agrees(call_plan, random.Random(parser))
 
 
 @pytest.mark.parametrize("family", ["minimax_m3", "cohere", "exaone"])
@@ -141,8 +142,8 @@ def test_families_that_only_xgrammar_has_a_tag_for(family, monkeypatch):
     room = {"type": "object", "properties": {"beds": {"enum": [1, 2]}}, "required": ["beds"]}
     properties = {"rooms": {"type": "array", "items": room, "minItems": 1, "maxItems": 2}}
     schema = {"type": "object", "properties": properties, "required": ["rooms"]}
-    calling = plan(f"only {family}", "required", schemas={"book": schema})
-    assert_any_chunking_agrees(calling, random.Random(family))
+    call_plan = plan(f"only {family}", "required", schemas={"book": schema})
+    assert_any_chunking_agrees(call_plan, random.Random(family))
 
 
 def test_mistrals_grammar(tmp_path):
@@ -150,18 +151,18 @@ def test_mistrals_grammar(tmp_path):
     factory = GrammarFactory(MistralTokenizer.from_file(tmp_path / "model" / "tekken.json"))
     tokenizer = SimpleNamespace(supports_grammar=True, grammar_factory=factory)
     for choice, answer in [("required", None), ("auto", None), ("auto", ("json", "{}"))]:
-        calling = plan("mistral", choice, answer, tokenizer=tokenizer)
-        assert walker(calling.stated.constraint)._plan.format == "lark"
-        assert_any_chunking_agrees(calling, random.Random(choice))
+        call_plan = plan("mistral", choice, answer, tokenizer=tokenizer)
+        assert walker(call_plan.spec.constraint)._plan.format == "lark"
+        assert_any_chunking_agrees(call_plan, random.Random(choice))
     text = f"Sure.[TOOL_CALLS]save[ARGS]{AS_JSON}[TOOL_CALLS] save_all[ARGS] {{}}\n"
-    calling = plan("mistral", tokenizer=tokenizer)
-    assert allows(calling, text)
-    assert values(calling, text) == ("Sure.", [("save", WANTED), ("save_all", {})])
-    assert values(calling, "[TOOL_CALLS] is a token") == ("[TOOL_CALLS] is a token", [])
+    call_plan = plan("mistral", tokenizer=tokenizer)
+    assert allows(call_plan, text)
+    assert values(call_plan, text) == ("Sure.", [("save", WANTED), ("save_all", {})])
+    assert values(call_plan, "[TOOL_CALLS] is a token") == ("[TOOL_CALLS] is a token", [])
     exact = plan("mistral", "required", schemas={"f": EXACT}, tokenizer=tokenizer)
     assert allows(exact, f'[TOOL_CALLS]f[ARGS]{{"n": {LONG}}}')
     many = plan("mistral", schemas={f"f{n}": EXACT for n in range(512)}, tokenizer=tokenizer)
-    assert walker(many.stated.constraint)._plan.format == "lark"
+    assert walker(many.spec.constraint)._plan.format == "lark"
 
 
 def qwen(name, **arguments):
@@ -221,9 +222,9 @@ WRITTEN = {
 
 @pytest.mark.parametrize("parser", WRITTEN)
 def test_a_familys_own_spelling_keeps_every_value(parser):
-    calling, text = plan(parser), WRITTEN[parser]
-    assert allows(calling, text)
-    assert values(calling, text) == ("Sure.", [("save", WANTED), ("save_all", {})])
+    call_plan, text = plan(parser), WRITTEN[parser]
+    assert allows(call_plan, text)
+    assert values(call_plan, text) == ("Sure.", [("save", WANTED), ("save_all", {})])
     assert not allows(plan(parser, parallel_tool_calls=False), text)
 
 
@@ -232,18 +233,18 @@ def test_a_string_streams_and_may_hold_the_end_of_a_call(parser):
     words = "it ends with </tool_call> here"
     as_json = json.dumps({"text": "", "note": words})
     text = hermes("save", as_json) if parser == "hermes" else qwen("save", text="", note=words)
-    calling = plan(parser)
-    assert values(calling, text) == ("", [("save", {"text": "", "note": words})])
-    assert parser == "hermes" or allows(calling, text)
-    _, (entry,) = CallReader(calling, TOKENIZER).read(text.partition(" here")[0], False)
+    call_plan = plan(parser)
+    assert values(call_plan, text) == ("", [("save", {"text": "", "note": words})])
+    assert parser == "hermes" or allows(call_plan, text)
+    _, (entry,) = CallReader(call_plan, TOKENIZER).read(text.partition(" here")[0], False)
     assert entry["function"]["arguments"] == as_json.partition(" here")[0]
 
 
 def test_a_cut_call_leaves_no_markup_and_keeps_the_calls_before_it():
-    first, calling = hermes("save_all", "{}"), plan("hermes", "required")
+    first, call_plan = hermes("save_all", "{}"), plan("hermes", "required")
     second = hermes("save", '{"text": "abc"}')
     for end in range(1, second.index("abc")):
-        content, calls, passes = read(calling, [f"{first}\n{second[:end]}"])
+        content, calls, passes = read(call_plan, [f"{first}\n{second[:end]}"])
         assert (content, calls[0], passes) == ("", ("save_all", "{}"), False)
 
 
@@ -264,17 +265,17 @@ def test_kimis_ids_are_the_ones_that_it_wrote():
     ids=range(5),
 )
 def test_whitespace_in_hermes_markup_decides_nothing(choice, text):
-    calling = plan("hermes", choice)
-    content, calls = values(calling, text)
-    assert allows(calling, text) and (content, len(calls)) == ("", text.count("<tool_call>"))
+    call_plan = plan("hermes", choice)
+    content, calls = values(call_plan, text)
+    assert allows(call_plan, text) and (content, len(calls)) == ("", text.count("<tool_call>"))
 
 
 @pytest.mark.parametrize("parser", ["hermes", "llama3_json", "deepseek_v4"])
 def test_an_answer_beside_tools_is_content(parser):
-    calling = plan(parser, answer=("json", '{"type": "object"}'))
+    call_plan = plan(parser, answer=("json", '{"type": "object"}'))
     for text in ('{"name": "save"}', '{"name": "Bob", "parameters": {}}', '{"a": "<tool_call>"}'):
-        assert values(calling, f"\n{text}") == (text, [])
-    assert allows(calling, '\n{"a": 1}')
+        assert values(call_plan, f"\n{text}") == (text, [])
+    assert allows(call_plan, '\n{"a": 1}')
     assert values(plan(parser, answer=("choice", '["<", "\\n"]')), "<") == ("<", [])
 
 
@@ -286,5 +287,5 @@ def test_free_text_is_kept_whole():
 
 @pytest.mark.parametrize("parser", ["hermes", "qwen3_coder"])
 def test_a_long_number_in_a_schema_holds(parser):
-    calling = plan(parser, "required", schemas={"f": EXACT}, parallel_tool_calls=False)
-    assert values(calling, walker(calling.stated.constraint).walk())[1] == [("f", {"n": LONG})]
+    call_plan = plan(parser, "required", schemas={"f": EXACT}, parallel_tool_calls=False)
+    assert values(call_plan, walker(call_plan.spec.constraint).walk())[1] == [("f", {"n": LONG})]

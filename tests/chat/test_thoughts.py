@@ -5,10 +5,10 @@ import pytest
 
 from triton_stencil.chat.thoughts import ThoughtSplitter
 from triton_stencil.constraints.compile import plan_constraint
-from triton_stencil.constraints.engines import allowed_tokens, compile_grammar, empty_mask
-from triton_stencil.constraints.thinking import Thinking, ThinkingMatcher
 from triton_stencil.constraints.types import Constraint
-from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
+from triton_stencil.matching.engines import allowed_tokens, compile_grammar, empty_mask
+from triton_stencil.matching.thinking import Thinking, ThinkingMatcher
+from triton_stencil.matching.vocabulary import TokenTable, Vocabulary
 
 START, END, BLANK_LINE, EOS = range(256, 260)
 TEXTS = [*(bytes([byte]) for byte in range(256)), b"<think>", b"</think>", b"\n\n", b"<eos>"]

@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from triton_stencil.cli.install import ENTRY_POINT
-from triton_stencil.cli.processes import free_ports, running
+from triton_stencil.launch.processes import free_ports, running
 
 
 def stencil(*arguments):

@@ -1,11 +1,12 @@
 import pytest
 
 from triton_stencil.constraints.compile import checker, plan_constraint
-from triton_stencil.constraints.engines import compile_grammar
-from triton_stencil.constraints.samples import Walker, spell
-from triton_stencil.constraints.types import Constraint, JsonStyle
-from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
+from triton_stencil.constraints.samples import RandomWriter, spell
+from triton_stencil.constraints.types import Constraint
 from triton_stencil.errors import InvalidRequest, Violation
+from triton_stencil.matching.engines import compile_grammar
+from triton_stencil.matching.plan import JsonStyle
+from triton_stencil.matching.vocabulary import TokenTable, Vocabulary
 
 SPECIAL_TOKENS = [b"<|eos|>", b"<think>", b"</think>", b"<tool_call>", b"</tool_call>"]
 VOCABULARY = Vocabulary.from_table(
@@ -38,7 +39,7 @@ class Served:
         return self.passes(text)
 
     def outputs(self, count):
-        walker = Walker(self.constraint, VOCABULARY)
+        walker = RandomWriter(self.constraint, VOCABULARY)
         return [text for _ in range(count) if (text := walker.walk()) is not None]
 
 

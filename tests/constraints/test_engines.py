@@ -4,9 +4,9 @@ import unicodedata
 import pytest
 
 from triton_stencil.constraints.compile import plan_constraint
-from triton_stencil.constraints.engines import allowed_tokens, compile_grammar, empty_mask
 from triton_stencil.constraints.types import Constraint
-from triton_stencil.constraints.vocabulary import TokenTable, Vocabulary
+from triton_stencil.matching.engines import allowed_tokens, compile_grammar, empty_mask
+from triton_stencil.matching.vocabulary import TokenTable, Vocabulary
 
 EOS, THINK, UNUSED = 256, 257, 258
 TOKENS = [*(bytes([byte]) for byte in range(256)), b"<|eos|>", b"<think>", b""]

@@ -8,8 +8,8 @@ import pytest
 from support import jobs
 from triton_stencil.constraints.pool import QUICK_JOBS, WorkerPool
 from triton_stencil.constraints.types import Constraint
-from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest, StencilError, Violation
+from triton_stencil.matching.vocabulary import Vocabulary
 
 SMALL = Constraint("json", '{"type": "boolean"}')
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from support.server import serving
-from triton_stencil.cli.triton import write_model
+from triton_stencil.launch.triton import write_model
 
 # The worker runs inside the engine's process, as on one GPU, which saves each load 15 s.
 QUICK_START = os.environ | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}

@@ -4,9 +4,9 @@ import json
 import pytest
 from vllm.config import StructuredOutputsConfig
 
-from triton_stencil.constraints.types import JsonStyle
 from triton_stencil.engine.settings import Settings
 from triton_stencil.errors import SetupError
+from triton_stencil.matching.plan import JsonStyle
 
 
 def read(folder, content):

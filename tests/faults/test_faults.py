@@ -18,7 +18,7 @@ import pytest
 from support.models import tiny_llama
 from support.schemas import TICKET
 from support.server import Refused, inputs_of, serving, wait_for
-from triton_stencil.cli.triton import write_model
+from triton_stencil.launch.triton import write_model
 
 ENDLESS = {"max_tokens": 4000, "ignore_eos": True, "n": 24}
 SAMPLER_FEATURES = [

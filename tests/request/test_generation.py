@@ -3,8 +3,9 @@ import random
 
 import pytest
 
-from triton_stencil.constraints.types import Constraint, JsonStyle
+from triton_stencil.constraints.types import Constraint
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.plan import JsonStyle
 from triton_stencil.request.generation import parse_request
 
 SCHEMA = {"type": "object", "properties": {"é": {"type": "integer"}}}
@@ -53,17 +54,17 @@ def spellings(key, value):
 )
 def test_every_spelling_gives_the_same_constraint(key, value, expected):
     for sampling in spellings(key, value):
-        assert parse(sampling).stated.constraint == expected
-        assert parse(parameters=sampling).stated.constraint == expected
-        assert parse(sampling, {f"{key}_unset": None, **sampling}).stated.constraint == expected
+        assert parse(sampling).spec.constraint == expected
+        assert parse(parameters=sampling).spec.constraint == expected
+        assert parse(sampling, {f"{key}_unset": None, **sampling}).spec.constraint == expected
 
 
 def test_openai_and_localai_spellings():
     named = {"type": "json_schema", "json_schema": {"name": "a", "strict": None, "schema": SCHEMA}}
-    assert parse({"response_format": named}).stated == parse({"guided_json": SCHEMA}).stated
-    any_object = parse({"structured_outputs": {"json_object": True}}).stated
-    assert parse({"response_format": '{"type": "json_object"}'}).stated == any_object
-    assert parse({"grammar": GBNF}).stated == parse({"guided_grammar": GBNF}).stated
+    assert parse({"response_format": named}).spec == parse({"guided_json": SCHEMA}).spec
+    any_object = parse({"structured_outputs": {"json_object": True}}).spec
+    assert parse({"response_format": '{"type": "json_object"}'}).spec == any_object
+    assert parse({"grammar": GBNF}).spec == parse({"guided_grammar": GBNF}).spec
 
 
 def test_strings_have_their_plain_meaning():
@@ -89,7 +90,7 @@ def test_whole_surrogate_pairs_and_escaped_backslashes_are_text():
 )
 def test_a_schemas_numbers_are_not_rounded(sampling):
     schema = '{"const": 12345678901234567890.5}'
-    assert schema in parse(sampling.replace("SCHEMA", schema)).stated.constraint.source
+    assert schema in parse(sampling.replace("SCHEMA", schema)).spec.constraint.source
 
 
 def test_other_long_numbers_become_floats():
@@ -105,9 +106,9 @@ def test_other_long_numbers_become_floats():
 
 def test_server_options_are_defaults():
     compact = JsonStyle(disable_any_whitespace=True)
-    assert parse({"guided_json": {}}, style=compact).stated.constraint.style == compact
+    assert parse({"guided_json": {}}, style=compact).spec.constraint.style == compact
     spaced = parse({"guided_json": {}, "guided_whitespace_pattern": " ?"}, style=compact)
-    assert spaced.stated.constraint.style == JsonStyle(" ?")
+    assert spaced.spec.constraint.style == JsonStyle(" ?")
 
 
 @pytest.mark.parametrize(

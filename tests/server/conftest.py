@@ -1,7 +1,7 @@
 import pytest
 
 from support.server import SETTINGS, serving
-from triton_stencil.cli.triton import write_model
+from triton_stencil.launch.triton import write_model
 
 NVIDIA_PARAMETERS = """
 parameters: { key: "REPORT_CUSTOM_METRICS" value: { string_value: "true" } }

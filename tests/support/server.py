@@ -14,7 +14,7 @@ import numpy as np
 import openai
 import tritonclient.grpc as triton
 
-from triton_stencil.cli import processes
+from triton_stencil.launch import processes
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # float32, so that greedy text does not depend on how tokens fall into steps.

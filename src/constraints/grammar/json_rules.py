@@ -12,8 +12,8 @@ from typing import Any
 
 from triton_stencil import exact_json
 from triton_stencil.constraints.grammar.model import Call, Grammar, Value, derives, rules_that
-from triton_stencil.constraints.grammar.outline import Branch, Outline, kind_of
 from triton_stencil.constraints.grammar.strings import string_rules
+from triton_stencil.constraints.grammar.summary import Branch, SchemaSummary, kind_of
 from triton_stencil.constraints.grammar.values import MAX_DIGITS, naming
 from triton_stencil.constraints.regex import charsets, tree
 from triton_stencil.constraints.regex.flatten import flatten
@@ -21,7 +21,7 @@ from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.syntax import parse
 from triton_stencil.constraints.regex.tree import Node, UnsupportedPattern
 from triton_stencil.constraints.schema import plan_schema
-from triton_stencil.constraints.types import JsonStyle
+from triton_stencil.matching.plan import JsonStyle
 
 MAX_WHITESPACE = 40
 # Up to this many keys that may come in any order get a rule for each subset, so that none repeats.
@@ -87,7 +87,7 @@ def json_rules(
     """For a schema that `plan_schema` accepts. With `any_order`, required keys may move too."""
     root = exact_json.loads(schema)
     writer = _Writer(style, any_order, MAX_WHITESPACE if max_whitespace is None else max_whitespace)
-    writer.rules["value"] = writer.value(Outline(root, root), at_root=True)
+    writer.rules["value"] = writer.value(SchemaSummary(root, root), at_root=True)
     writer.finish()
     grammar = Grammar(writer.rules, "value")
     live = rules_that(grammar, lambda body, found: derives(body, found, bool))
@@ -108,9 +108,9 @@ class _Writer:
         self._colon = self._rule(tree.sequence([self._gap, tree.literal(":"), self._gap]))
         self._any_string = self._rule(_in_quotes(tree.ANY_TEXT))
 
-    def value(self, outline: Outline, at_root: bool = False) -> Node:
+    def value(self, summary: SchemaSummary, at_root: bool = False) -> Node:
         options = []
-        for branch in outline.branches:
+        for branch in summary.branches:
             for kind in sorted(
                 branch.kinds - ({"integer"} if _takes_any_number(branch) else set())
             ):
@@ -177,7 +177,7 @@ class _Writer:
         most = min(branch.all("maxItems"), default=math.inf)
 
         def item(index: int) -> Node:
-            value = self.value(Outline(branch.root, branch.item(index)))
+            value = self.value(SchemaSummary(branch.root, branch.item(index)))
             return tree.sequence([self._comma if index else tree.EMPTY, value, self._gap])
 
         single = int(min(max(branch.leading_items, 1), most))
@@ -194,7 +194,7 @@ class _Writer:
 
         def member(key: str | None) -> Node:
             name = self._any_string if key is None else self._listed(key)
-            value = self.value(Outline(branch.root, branch.member(key)))
+            value = self.value(SchemaSummary(branch.root, branch.member(key)))
             return self._rule(tree.sequence([name, self._colon, value, self._gap]))
 
         members = {key: member(key) for key in branch.keys}

@@ -17,7 +17,7 @@ from triton_stencil.constraints.grammar.model import (
     derives,
     rules_that,
 )
-from triton_stencil.constraints.grammar.outline import Outline
+from triton_stencil.constraints.grammar.summary import SchemaSummary
 from triton_stencil.constraints.grammar.values import naming
 from triton_stencil.constraints.regex import charsets, tree
 from triton_stencil.constraints.regex.automaton import Automaton
@@ -133,7 +133,7 @@ def _lexeme_of(leaf: Node) -> _Lexeme:
         with naming(leaf):
             schema_checker(leaf.schema)  # An outline takes only a valid schema.
         schema = json.loads(leaf.schema)
-        kinds = Outline(schema, schema).kinds
+        kinds = SchemaSummary(schema, schema).kinds
         return _lexeme(parse("|".join(sorted({_VALUES[kind] for kind in kinds})), "portable"))
     return _Lexeme(repr(leaf), tree.NOTHING)
 

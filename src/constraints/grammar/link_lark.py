@@ -23,7 +23,7 @@ from triton_stencil.constraints.regex.constraint import matches_nothing
 from triton_stencil.constraints.regex.flatten import flatten
 from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.tree import Look, Node, UnsupportedPattern
-from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.matching.vocabulary import Vocabulary
 
 MAX_TEMPLATE_USES = 1000
 

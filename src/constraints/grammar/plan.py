@@ -10,7 +10,7 @@ from triton_stencil.constraints.grammar.write_gbnf import write_gbnf
 from triton_stencil.constraints.grammar.write_lark import with_outline, write_lark
 from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.tree import Node
-from triton_stencil.constraints.types import JsonStyle, Plan
+from triton_stencil.matching.plan import JsonStyle, Plan
 
 # Inlining repeats a rule at each use, which can be exponential.
 MAX_INLINED_SIZE = 200_000

@@ -7,7 +7,7 @@ from triton_stencil.constraints.grammar.tokens import TOKEN, all_but, read_token
 from triton_stencil.constraints.regex import charsets, tree
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.scanner import Scanner
-from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.matching.vocabulary import Vocabulary
 
 _FILLER = re.compile(r"(?:[\s\ufeff]|#[^\r\n]*+)*+")
 _NAME = re.compile(r"[\w.-]+")

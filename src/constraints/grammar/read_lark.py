@@ -12,8 +12,8 @@ from triton_stencil.constraints.regex import charsets, tree
 from triton_stencil.constraints.regex.syntax import parse
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.scanner import Scanner
-from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.vocabulary import Vocabulary
 
 _SPACE = re.compile(r"(?:[ \t\ufeff]|\\ *\r?\n|(?:#|//)[^\r\n]*+)*+")
 _FILLER = re.compile(r"(?:[\s\ufeff]|(?:#|//)[^\r\n]*+)*+")

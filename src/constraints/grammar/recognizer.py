@@ -15,8 +15,8 @@ from triton_stencil.constraints.regex import automaton, charsets, tree
 from triton_stencil.constraints.regex.automaton import Automaton
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.scanner import Scanner
-from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import Violation
+from triton_stencil.matching.vocabulary import Vocabulary
 
 MAX_STATES = 10_000
 

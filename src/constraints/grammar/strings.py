@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from triton_stencil.constraints.grammar.outline import Branch
+from triton_stencil.constraints.grammar.summary import Branch
 from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.syntax import parse

@@ -8,7 +8,7 @@ from triton_stencil.constraints.grammar.model import Tokens, suggestion
 from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.scanner import Scanner
-from triton_stencil.constraints.vocabulary import Vocabulary
+from triton_stencil.matching.vocabulary import Vocabulary
 
 TOKEN = re.compile(r"<[^<>\s]+>")
 _IDS = re.compile(r"<\[(\^?)(\*|[0-9]{1,9}(?:-[0-9]{1,9})?(?:,[0-9]{1,9}(?:-[0-9]{1,9})?)*)\]>")

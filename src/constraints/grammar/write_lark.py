@@ -21,9 +21,9 @@ from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.schema import plan_schema
 from triton_stencil.constraints.schema.any_order import Brackets, Members, any_order_rules
 from triton_stencil.constraints.schema.grammar import rule_lines
-from triton_stencil.constraints.spelling.outline import SPECIAL_START, compile_outline
-from triton_stencil.constraints.types import JsonStyle, Plan
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.plan import JsonStyle, Plan
+from triton_stencil.matching.spelling.outline import SPECIAL_START, compile_outline
 
 
 def write_lark(grammar: Grammar, style: JsonStyle) -> Plan:

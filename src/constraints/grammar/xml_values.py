@@ -12,7 +12,7 @@ import regex  # type: ignore[import-untyped]
 
 from triton_stencil import exact_json
 from triton_stencil.constraints.grammar.cursor import Cursor, CutOff, Emit, Parsing
-from triton_stencil.constraints.grammar.outline import Outline, kind_of
+from triton_stencil.constraints.grammar.summary import SchemaSummary, kind_of
 
 _WHITESPACE = " \t\r\n"
 _SPACE = r"[ \t\r\n]*"
@@ -81,7 +81,7 @@ class XmlReader:
     def opening(self) -> regex.Pattern[str]:
         return _compiled(_SPACE + NOTATIONS[self.notation][0])
 
-    def members(self, outline: Outline, is_list: bool = False) -> Parsing[None]:
+    def members(self, summary: SchemaSummary, is_list: bool = False) -> Parsing[None]:
         """Emit the elements that come next, without brackets around them. Raises `CutOff`."""
         comma, colon = self.separators
         count = 0
@@ -90,14 +90,14 @@ class XmlReader:
             key = html.unescape(written) if self.notation in ESCAPING_KEYS else written
             self.emit(comma * bool(count) + ("" if is_list else _quoted(key) + colon))
             closing = NOTATIONS[self.notation][1].replace("{key}", written)
-            member = outline.item(count) if is_list else outline.member(key)
+            member = summary.item(count) if is_list else summary.member(key)
             yield from self._value(member, found.groupdict().get("type"), regex.escape(closing))
             if not (yield from self.cursor.take(regex.compile(_SPACE + regex.escape(closing)))):
                 raise CutOff
             count += 1
 
-    def _value(self, outline: Outline, label: str | None, closing: str) -> Parsing[None]:
-        kinds = outline.kinds
+    def _value(self, summary: SchemaSummary, label: str | None, closing: str) -> Parsing[None]:
+        kinds = summary.kinds
         if label is not None:
             kinds = frozenset({"string"}) if label in _STRING_LABELS else kinds - {"string"}
         if self.notation in NESTING and label not in _STRING_LABELS:
@@ -108,7 +108,7 @@ class XmlReader:
                 is_item = bool(child and not label and child["key"] == "item")
                 is_list = label == "list" or (is_item and "array" in kinds)
                 self.emit("[" if is_list else "{")
-                yield from self.members(outline, is_list)
+                yield from self.members(summary, is_list)
                 if self.cursor.could_match(self.opening):
                     raise CutOff
                 self.emit("]" if is_list else "}")
@@ -118,12 +118,12 @@ class XmlReader:
             yield from self.cursor.take(_PADDING)
             yield from self.cursor.pass_container(self.emit)
             return
-        listed = [value for branch in outline.branches for value in branch.listed or ()]
+        listed = [value for branch in summary.branches for value in branch.listed or ()]
         unsure = self.strips or listed or has_bracket or "string" not in kinds
         if unsure or (len(kinds) > 1 and (yield from self.cursor.peek(_ONE_WORD))):
             pieces: list[str] = []
             yield from self._text(closing, "string" in kinds, pieces.append)
-            self.emit(self._typed("".join(pieces), kinds, outline, listed))
+            self.emit(self._typed("".join(pieces), kinds, summary, listed))
         else:
             self.emit('"')
             yield from self._text(closing, True, lambda piece: self.emit(_quoted(piece)[1:-1]))
@@ -138,7 +138,7 @@ class XmlReader:
         yield from self.cursor.pass_until(regex.compile(closing), emit)
 
     def _typed(
-        self, content: str, kinds: frozenset[str], outline: Outline, listed: list[Any]
+        self, content: str, kinds: frozenset[str], summary: SchemaSummary, listed: list[Any]
     ) -> str:
         bare = content.strip(_WHITESPACE)
         if "string" in kinds:
@@ -150,7 +150,7 @@ class XmlReader:
             literal = "[]" if "array" in kinds else "{}"
         with suppress(ValueError, OverflowError, RecursionError):
             value = exact_json.loads(literal, parse_constant=int)
-            fits = kind_of(value) in kinds - {"string"} and outline.may_be(value)
+            fits = kind_of(value) in kinds - {"string"} and summary.may_be(value)
             if (fits and not self.prefers_strings) or "string" not in kinds:
                 return literal
         return _quoted(bare if self.strips else content)
@@ -170,6 +170,6 @@ def readings(text: str, start: int, notation: str, schema: Any) -> Iterator[tupl
             cursor, pieces = Cursor(text, start, ended=True), list[str]()
             reader = XmlReader(cursor, notation, pieces.append, markup_follows, **way)
             with suppress(CutOff):
-                next(reader.members(Outline(schema, schema)), None)
+                next(reader.members(SchemaSummary(schema, schema)), None)
                 if pieces:
                     yield cursor.at, f"{{{''.join(pieces)}}}"

@@ -12,8 +12,8 @@ from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.syntax import parse
 from triton_stencil.constraints.regex.terminal import OPTIONAL_SPACE, terminal
 from triton_stencil.constraints.regex.tree import Node, UnsupportedPattern
-from triton_stencil.constraints.types import Plan
 from triton_stencil.errors import InvalidRequest, Violation
+from triton_stencil.matching.plan import Plan
 
 # Larger automata are left to llguidance, which builds only the states that it meets.
 MAX_VALIDATED_STATES = 200

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from itertools import product
 
 from triton_stencil.constraints.schema.any_order import Brackets
-from triton_stencil.constraints.schema.grammar import Grammar, Symbols
-from triton_stencil.constraints.schema.meet import both
+from triton_stencil.constraints.schema.grammar import LarkBuilder, Symbols
+from triton_stencil.constraints.schema.intersection import both
 from triton_stencil.constraints.schema.negation import negation
 from triton_stencil.constraints.schema.shapes import Array, Node, Place, pointer
 from triton_stencil.errors import InvalidRequest
@@ -18,7 +18,7 @@ _State = tuple[int, tuple[int, ...]]
 
 class ArrayWriter:
     def __init__(
-        self, shape: Array, grammar: Grammar, marks: Brackets, symbol: Callable[[Node], str]
+        self, shape: Array, grammar: LarkBuilder, marks: Brackets, symbol: Callable[[Node], str]
     ) -> None:
         self._shape = shape
         self._grammar = grammar
@@ -27,12 +27,14 @@ class ArrayWriter:
         self._names: dict[_State, str] = {}
         self._pending: list[_State] = []
         # Positions from here on differ only in how many more items may follow.
-        self._uniform_from = max([len(shape.prefix), *[tally.start for tally in shape.tallies]])
+        self._uniform_from = max(
+            [len(shape.prefix), *[item_count.start for item_count in shape.item_counts]]
+        )
         # The symbols used at each position of the prefix, then at all later ones.
         self.items: list[dict[str, None]] = [{} for _ in range(len(shape.prefix) + 1)]
 
     def alternatives(self, place: Place) -> list[Symbols]:
-        start = (0, (0,) * len(self._shape.tallies))
+        start = (0, (0,) * len(self._shape.item_counts))
         options = [self._marks.open + rest for rest in self._continuations(start, ())]
         for state in self._pending:
             if len(self._pending) > MAX_STATES:
@@ -45,7 +47,9 @@ class ArrayWriter:
 
     def _continuations(self, state: _State, comma: Symbols) -> list[Symbols]:
         shape, (position, counts) = self._shape, state
-        tallied = all(n >= tally.least for n, tally in zip(counts, shape.tallies, strict=True))
+        tallied = all(
+            n >= item_count.least for n, item_count in zip(counts, shape.item_counts, strict=True)
+        )
         room = None if shape.most is None else shape.most - position
         options: list[Symbols] = []
         if tallied and position >= shape.least:
@@ -67,12 +71,14 @@ class ArrayWriter:
         """What the next item can be, each with the counts that it leads to."""
         position, counts = state
         ways: list[list[tuple[Node | None, int]]] = []
-        for tally, count in zip(self._shape.tallies, counts, strict=True):
-            if position < tally.start or (tally.most is None and count >= tally.least):
+        for item_count, count in zip(self._shape.item_counts, counts, strict=True):
+            if position < item_count.start or (
+                item_count.most is None and count >= item_count.least
+            ):
                 ways.append([(None, count)])
                 continue
-            missed = None if tally.most is None else negation(tally.item)
-            hit = [(tally.item, count + 1)] if count != tally.most else []
+            missed = None if item_count.most is None else negation(item_count.item)
+            hit = [(item_count.item, count + 1)] if count != item_count.most else []
             ways.append([(missed, count), *hit])
         for way in product(*ways):
             node = self._shape.item(position)

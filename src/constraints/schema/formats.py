@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jsonschema_rs
 
 
-class Format(NamedTuple):
+class StringFormat(NamedTuple):
     """What the grammar allows for one format. `format_test` has the last word."""
 
     pattern: str  # Matches the whole decoded string, in JavaScript's dialect.
@@ -125,27 +125,27 @@ _TEMPLATE = (
 _POINTER = "(/([^~]|~[01])*)?"
 
 FORMATS = {
-    "date": Format(_DATE),
-    "time": Format(_TIME),
-    "date-time": Format(f"{_DATE}[Tt]{_TIME}"),
-    "duration": Format(_DURATION),
-    "email": Format(_mailbox("", _HOSTNAME)),
-    "hostname": Format(_HOSTNAME, 253),
+    "date": StringFormat(_DATE),
+    "time": StringFormat(_TIME),
+    "date-time": StringFormat(f"{_DATE}[Tt]{_TIME}"),
+    "duration": StringFormat(_DURATION),
+    "email": StringFormat(_mailbox("", _HOSTNAME)),
+    "hostname": StringFormat(_HOSTNAME, 253),
     # Which letters a name may hold, and beside which others, takes Unicode's tables.
-    "idn-email": Format(_mailbox(_NON_ASCII, _IDN_HOSTNAME), checked_later=True),
-    "idn-hostname": Format(_IDN_HOSTNAME, 253, checked_later=True),
-    "ipv4": Format(_IPV4),
-    "ipv6": Format(_IPV6),
-    "uri": Format(_uri()),
-    "uri-reference": Format(_uri(or_relative=True)),
-    "iri": Format(_uri(_IRI_LETTERS, _PRIVATE_LETTERS)),
-    "iri-reference": Format(_uri(_IRI_LETTERS, _PRIVATE_LETTERS, or_relative=True)),
-    "uri-template": Format(_TEMPLATE),
-    "uuid": Format(f"{_HEX}{{8}}(-{_HEX}{{4}}){{3}}-{_HEX}{{12}}"),
-    "json-pointer": Format(_POINTER),
-    "relative-json-pointer": Format(f"(0|[1-9][0-9]*)(#|{_POINTER})"),
+    "idn-email": StringFormat(_mailbox(_NON_ASCII, _IDN_HOSTNAME), checked_later=True),
+    "idn-hostname": StringFormat(_IDN_HOSTNAME, 253, checked_later=True),
+    "ipv4": StringFormat(_IPV4),
+    "ipv6": StringFormat(_IPV6),
+    "uri": StringFormat(_uri()),
+    "uri-reference": StringFormat(_uri(or_relative=True)),
+    "iri": StringFormat(_uri(_IRI_LETTERS, _PRIVATE_LETTERS)),
+    "iri-reference": StringFormat(_uri(_IRI_LETTERS, _PRIVATE_LETTERS, or_relative=True)),
+    "uri-template": StringFormat(_TEMPLATE),
+    "uuid": StringFormat(f"{_HEX}{{8}}(-{_HEX}{{4}}){{3}}-{_HEX}{{12}}"),
+    "json-pointer": StringFormat(_POINTER),
+    "relative-json-pointer": StringFormat(f"(0|[1-9][0-9]*)(#|{_POINTER})"),
     # Groups nest, so no regex describes regexes.
-    "regex": Format(r"[\s\S]*", checked_later=True),
+    "regex": StringFormat(r"[\s\S]*", checked_later=True),
 }
 
 

@@ -60,7 +60,7 @@ def _rename(rules: Rules, names: Mapping[str, str]) -> None:
         rules[name] = [tuple(map(names.get, symbols, symbols)) for symbols in options]
 
 
-class Grammar:
+class LarkBuilder:
     def __init__(self) -> None:
         self.rules: dict[str, Sequence[Symbols]] = {}
         self._choices: dict[tuple[Symbols, ...], Symbols] = {}

@@ -8,9 +8,9 @@ from typing import Any
 
 from triton_stencil.constraints.schema.checker import OUR_PATTERN
 from triton_stencil.constraints.schema.formats import FORMATS
-from triton_stencil.constraints.schema.meet import both, too_many, union
+from triton_stencil.constraints.schema.intersection import both, too_many, union
 from triton_stencil.constraints.schema.negation import negation
-from triton_stencil.constraints.schema.scalars import admits_key, meet_numbers
+from triton_stencil.constraints.schema.scalars import admits_key, intersect_numbers
 from triton_stencil.constraints.schema.shapes import (
     ANY_ARRAY,
     ANY_NUMBER,
@@ -24,6 +24,7 @@ from triton_stencil.constraints.schema.shapes import (
     TRUE,
     Array,
     Bound,
+    ItemCount,
     Member,
     Node,
     Number,
@@ -33,7 +34,6 @@ from triton_stencil.constraints.schema.shapes import (
     Shape,
     Shapes,
     String,
-    Tally,
     Test,
     leave_unchecked,
 )
@@ -125,7 +125,7 @@ def _number(schema: Schema, start: Number) -> Number | None:
         limits.append(Number(step=_exact(schema["multipleOf"])))
     shape: Number | None = start
     for limit in limits:
-        shape = shape and meet_numbers(shape, limit)
+        shape = shape and intersect_numbers(shape, limit)
     return shape
 
 
@@ -142,20 +142,20 @@ def _array(schema: Schema, child: Child, opposed: Child) -> Array:
     first, then = ("items", "additionalItems") if old_tuple else ("prefixItems", "items")
     prefix = tuple(child(first, at) for at in range(len(schema.get(first, ()))))
     judged = [ANYTHING] if then in schema else []
-    tallies = []
+    item_counts = []
     if "contains" in schema:
         judged.append(child("contains"))
         if least := int(schema.get("minContains", 1)):
-            tallies.append(Tally(child("contains"), least))
+            item_counts.append(ItemCount(child("contains"), least))
         if "maxContains" in schema:
-            tallies.append(Tally(opposed("contains"), 0, int(schema["maxContains"])))
+            item_counts.append(ItemCount(opposed("contains"), 0, int(schema["maxContains"])))
     return Array(
         prefix,
         child(then) if then in schema else ANYTHING,
         _limit(schema, "minItems") or 0,
         _limit(schema, "maxItems"),
         schema.get("uniqueItems") or None,
-        tuple(tallies),
+        tuple(item_counts),
         len(prefix),
         tuple(judged),
     )

@@ -7,7 +7,7 @@ branches would lose those of one.
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from triton_stencil.constraints.schema.meet import both, union, value_of
+from triton_stencil.constraints.schema.intersection import both, union, value_of
 from triton_stencil.constraints.schema.shapes import NOTHING, Array, Node, Object, Word
 
 # Branches times keys. A union that would need more is opened to every key, which is smaller.

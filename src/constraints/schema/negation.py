@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from triton_stencil.constraints.schema.meet import (
+from triton_stencil.constraints.schema.intersection import (
     MAX_ALTERNATIVES,
-    meet,
+    intersect_shapes,
     too_many,
     union,
 )
@@ -15,6 +15,7 @@ from triton_stencil.constraints.schema.shapes import (
     EVERY_SHAPE,
     NOTHING,
     Array,
+    ItemCount,
     Member,
     Node,
     Number,
@@ -23,7 +24,6 @@ from triton_stencil.constraints.schema.shapes import (
     Shape,
     Shapes,
     String,
-    Tally,
     leave_unchecked,
 )
 
@@ -65,7 +65,7 @@ def _without(shape: Shape, cuts: Sequence[Shape], place: Place) -> Shapes:
 
 
 def _difference(shape: Shape, cut: Shape) -> Sequence[Shape]:
-    if meet(shape, cut) is None:
+    if intersect_shapes(shape, cut) is None:
         return [shape]
     if cut.unchecked:
         return [leave_unchecked(shape, cut.unchecked)]
@@ -76,7 +76,7 @@ def _difference(shape: Shape, cut: Shape) -> Sequence[Shape]:
         others = other_numbers(cut)
     elif isinstance(cut, Array):
         others = _other_arrays(cut)
-    return [met for other in others if (met := meet(shape, other))]
+    return [met for other in others if (met := intersect_shapes(shape, other))]
 
 
 def _other_arrays(shape: Array) -> Iterator[Array]:
@@ -89,14 +89,14 @@ def _other_arrays(shape: Array) -> Iterator[Array]:
             yield Array(prefix=(*[ANYTHING] * position, wrong), least=position + 1)
     start = len(shape.prefix)
     for wrong in opposites(shape.rest):
-        yield Array(least=start + 1, tallies=(Tally(wrong, start=start),))
+        yield Array(least=start + 1, item_counts=(ItemCount(wrong, start=start),))
     if shape.unique is not None:
         yield Array(unique=not shape.unique, least=2 if shape.unique else 0)
-    for tally in shape.tallies:
-        if tally.least:
-            yield Array(tallies=(tally._replace(least=0, most=tally.least - 1),))
-        if tally.most is not None:
-            yield Array(tallies=(tally._replace(least=tally.most + 1, most=None),))
+    for item_count in shape.item_counts:
+        if item_count.least:
+            yield Array(item_counts=(item_count._replace(least=0, most=item_count.least - 1),))
+        if item_count.most is not None:
+            yield Array(item_counts=(item_count._replace(least=item_count.most + 1, most=None),))
 
 
 def other_objects(shape: Object) -> Iterator[Object]:

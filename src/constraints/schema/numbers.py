@@ -15,7 +15,7 @@ from triton_stencil.constraints.schema.digits import (
     define,
     unsigned_decimals,
 )
-from triton_stencil.constraints.schema.scalars import holds_number, meet_numbers
+from triton_stencil.constraints.schema.scalars import holds_number, intersect_numbers
 from triton_stencil.constraints.schema.shapes import Bound, Number, Rational
 
 MAX_LISTED = 2000
@@ -98,7 +98,7 @@ def _ranged(shape: Number) -> NumberTerminal:
         spellings.append(_ZERO)
         plain.append('"0"' if shape.step and not shape.step % 1 else r"/0(\.0+)?/")
     for sign, side in (("", shape), ('"-" ', _scaled(shape, -1))):
-        if positive := meet_numbers(side, Number(low=Bound(0, exclusive=True))):
+        if positive := intersect_numbers(side, Number(low=Bound(0, exclusive=True))):
             plain += [sign + text for text in unsigned_decimals(positive, terminals, padded=False)]
             written = [*unsigned_decimals(positive, terminals), *_scientific(positive, terminals)]
             spellings += [sign + text for text in written]
@@ -160,7 +160,7 @@ def _mantissas(
     excluded = frozenset(value for value in scaled.excluded if least <= value < 10**MANTISSA_DIGITS)
     step = shape.step and shape.step * Fraction(10) ** -of_step
     usual = Number(low=Bound(least), high=Bound(10**MANTISSA_DIGITS, exclusive=True))
-    mantissas = meet_numbers(scaled._replace(excluded=excluded, step=step), usual)
+    mantissas = intersect_numbers(scaled._replace(excluded=excluded, step=step), usual)
     return unsigned_decimals(mantissas, terminals) if mantissas else []
 
 

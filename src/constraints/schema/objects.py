@@ -6,9 +6,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from triton_stencil.constraints.schema.any_order import PARAMETER_BITS, Members, any_order_rules
-from triton_stencil.constraints.schema.grammar import Grammar, Rules, Symbols
+from triton_stencil.constraints.schema.grammar import LarkBuilder, Rules, Symbols
+from triton_stencil.constraints.schema.intersection import both, decide, intersect
 from triton_stencil.constraints.schema.literals import QUOTE, Literals
-from triton_stencil.constraints.schema.meet import both, decide, intersect
 from triton_stencil.constraints.schema.negation import negation
 from triton_stencil.constraints.schema.settle import is_closed
 from triton_stencil.constraints.schema.shapes import (
@@ -80,7 +80,7 @@ def trackable_keys(shape: Object, has_others: bool) -> int:
 
 
 class ObjectWriter:
-    def __init__(self, grammar: Grammar, marks: Punctuation, literals: Literals) -> None:
+    def __init__(self, grammar: LarkBuilder, marks: Punctuation, literals: Literals) -> None:
         self._grammar = grammar
         self._colon = marks.colon
         self._marks = marks.of_objects

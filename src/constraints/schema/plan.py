@@ -5,15 +5,16 @@ from itertools import chain, islice
 from triton_stencil.constraints.schema.checker import build_validator
 from triton_stencil.constraints.schema.document import parse_schema
 from triton_stencil.constraints.schema.grammar import Symbols, is_rule, literal
-from triton_stencil.constraints.schema.language import END, TooComplex, Walker, selector
 from triton_stencil.constraints.schema.reader import Reader
 from triton_stencil.constraints.schema.shapes import NOTHING, Circular, Node, Number, pointer
-from triton_stencil.constraints.schema.sites import GuardRules, mistakable_sites, needed_sites
+from triton_stencil.constraints.schema.sites import mistakable_sites, needed_sites
 from triton_stencil.constraints.schema.style import SOME_WHITESPACE
 from triton_stencil.constraints.schema.writer import Writer
-from triton_stencil.constraints.spelling.outline import VALUE_START
-from triton_stencil.constraints.types import JsonStyle, Plan
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.guard_rules import GuardRules
+from triton_stencil.matching.plan import JsonStyle, Plan
+from triton_stencil.matching.spelling.outline import VALUE_START
+from triton_stencil.matching.walker import END, TooComplex, Walker, selector
 
 # A set or a map with fewer possible members than this is closed when it has used them all.
 COUNTED_TEXTS = 300

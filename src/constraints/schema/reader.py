@@ -8,6 +8,11 @@ import jsonschema_rs
 
 from triton_stencil.constraints.schema.checker import nullable_validator, require_well_formed
 from triton_stencil.constraints.schema.document import Document, Scope, Target
+from triton_stencil.constraints.schema.intersection import (
+    declaring,
+    intersect,
+    union,
+)
 from triton_stencil.constraints.schema.keywords import (
     TYPE_KEYWORDS,
     Child,
@@ -16,11 +21,6 @@ from triton_stencil.constraints.schema.keywords import (
     constant_shapes,
     typed_shapes,
     with_unknown_judges,
-)
-from triton_stencil.constraints.schema.meet import (
-    declaring,
-    intersect,
-    union,
 )
 from triton_stencil.constraints.schema.negation import negation, subtract
 from triton_stencil.constraints.schema.nullable import is_nullable, may_say_nullable

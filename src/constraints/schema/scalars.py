@@ -48,7 +48,7 @@ def holds_number(shape: Number, value: Rational) -> bool:
     )
 
 
-def meet_strings(a: String, b: String) -> String | None:
+def intersect_strings(a: String, b: String) -> String | None:
     if a.values is None and b.values is not None:
         a, b = b, a
     if a.values is not None:
@@ -62,7 +62,7 @@ def meet_strings(a: String, b: String) -> String | None:
     return String(None, a.excluded | b.excluded, least, most, a.tests | b.tests)
 
 
-def meet_numbers(a: Number, b: Number) -> Number | None:
+def intersect_numbers(a: Number, b: Number) -> Number | None:
     if a.values is None and b.values is not None:
         a, b = b, a
     if a.values is not None:

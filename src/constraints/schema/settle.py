@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from triton_stencil.constraints.schema.inclusion import without_redundant
-from triton_stencil.constraints.schema.meet import (
+from triton_stencil.constraints.schema.intersection import (
     MAX_ALTERNATIVES,
     both,
-    meet_objects,
+    intersect_objects,
     too_many,
     value_of,
 )
@@ -25,7 +25,7 @@ from triton_stencil.constraints.schema.shapes import (
 
 # Intersections tried for one schema, which keeps a compile to about a second.
 WORK_LIMIT = 60_000
-PROBE_DEPTH = 8
+LOOK_AHEAD_DEPTH = 8
 
 
 class _TooCostly(Exception):
@@ -95,12 +95,12 @@ class Settler:
 
     def _minus(self, shape: Object, cut: Object) -> list[Object]:
         lacks_a_key = any(value_of(shape, key) is NOTHING for key in cut.required)
-        if lacks_a_key or self._meet(shape, cut._replace(denied=())) is None:
+        if lacks_a_key or self._intersect(shape, cut._replace(denied=())) is None:
             return [shape]
         if cut.unchecked:
             return [shape._replace(unchecked=shape.unchecked + cut.unchecked)]
         ways = [*other_objects(cut), *[way for denied in cut.denied for way in _objects(denied)]]
-        mets = [met for way in ways if (met := self._meet(shape, way))]
+        mets = [met for way in ways if (met := self._intersect(shape, way))]
         return [piece for met in mets for piece in self._pieces(met)]
 
     def _place_witnesses(self, shape: Object) -> Iterator[Object]:
@@ -122,7 +122,7 @@ class Settler:
             undeclared = Node.of(String(excluded=frozenset(_named_keys(shape))))
             ways.append(Object(witnesses=(_Undeclared(both(keys, undeclared), value),)))
         for way in ways:
-            if met := self._meet(base, way):
+            if met := self._intersect(base, way):
                 yield from self._place_witnesses(met)
         # One undeclared key may also be the witness for two.
         for placed in base.witnesses:
@@ -137,9 +137,9 @@ class Settler:
         if self._work_left < 0:
             raise _TooCostly
 
-    def _meet(self, a: Object, b: Object) -> Object | None:
+    def _intersect(self, a: Object, b: Object) -> Object | None:
         self._spend(1 + len(a.properties) // 32)
-        met = meet_objects(a, b)
+        met = intersect_objects(a, b)
         if met is None:
             return None
         for key in met.required:
@@ -149,7 +149,7 @@ class Settler:
 
     def _empty(self, node: Node) -> bool:
         """Whether nothing fits, once what its objects deny is subtracted. False if in doubt."""
-        if node not in self._is_empty and self._depth < PROBE_DEPTH:
+        if node not in self._is_empty and self._depth < LOOK_AHEAD_DEPTH:
             self._is_empty[node] = False
             self._depth += 1
             try:

@@ -116,7 +116,7 @@ class String(NamedTuple):
     unchecked: Unchecked = ()
 
 
-class Tally(NamedTuple):
+class ItemCount(NamedTuple):
     """How many of the items from `start` on must fit `item`."""
 
     item: Node
@@ -131,7 +131,7 @@ class Array(NamedTuple):
     least: int = 0
     most: int | None = None
     unique: bool | None = None  # False asks for a duplicate.
-    tallies: tuple[Tally, ...] = ()
+    item_counts: tuple[ItemCount, ...] = ()
     # For `unevaluatedItems`: the leading items, and the others, that some keyword has judged.
     judged_prefix: int = 0
     judged: tuple[Node, ...] = ()

@@ -8,10 +8,10 @@ from triton_stencil.constraints.regex import charsets
 from triton_stencil.constraints.regex.terminal import Spelling, as_any_json, as_json
 from triton_stencil.constraints.schema.formats import FORMATS
 from triton_stencil.constraints.schema.grammar import MAX_REPEATS, repeats
-from triton_stencil.constraints.schema.language import TooComplex, matches_something
 from triton_stencil.constraints.schema.literals import Literals
 from triton_stencil.constraints.schema.patterns import pattern_terminal
 from triton_stencil.constraints.schema.shapes import String, Test, smaller
+from triton_stencil.matching.walker import TooComplex, matches_something
 
 _TRIAL_LENGTH = 6
 # Only an intersection, a complement or an empty class makes a terminal match nothing.

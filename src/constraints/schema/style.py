@@ -6,10 +6,10 @@ from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.syntax import parse
 from triton_stencil.constraints.regex.terminal import OPTIONAL_SPACE, terminal
 from triton_stencil.constraints.schema.any_order import Brackets
-from triton_stencil.constraints.schema.grammar import Grammar, Symbols, literal
-from triton_stencil.constraints.schema.language import matches_something
-from triton_stencil.constraints.types import JsonStyle
+from triton_stencil.constraints.schema.grammar import LarkBuilder, Symbols, literal
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.plan import JsonStyle
+from triton_stencil.matching.walker import matches_something
 
 MAX_PATTERN_WHITESPACE = 40  # A line break and 9 levels of 4 spaces.
 # Enough to align values, or for a blank line and 32 levels of 4 spaces. A model cannot loop on it.
@@ -25,7 +25,7 @@ class Punctuation(NamedTuple):
     of_arrays: Brackets
 
 
-def punctuation(style: JsonStyle, grammar: Grammar) -> Punctuation:
+def punctuation(style: JsonStyle, grammar: LarkBuilder) -> Punctuation:
     gap = _whitespace(style)
     space = OPTIONAL_SPACE if style.hides_spaces else gap
 

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from triton_stencil.constraints.schema.arrays import ArrayWriter
-from triton_stencil.constraints.schema.grammar import DEAD, Grammar, Symbols, literal
-from triton_stencil.constraints.schema.language import TooComplex
+from triton_stencil.constraints.schema.grammar import DEAD, LarkBuilder, Symbols, literal
+from triton_stencil.constraints.schema.intersection import both, intersect, value_of
 from triton_stencil.constraints.schema.literals import Literals
-from triton_stencil.constraints.schema.meet import both, intersect, value_of
 from triton_stencil.constraints.schema.numbers import PADDED, number_terminal
 from triton_stencil.constraints.schema.objects import (
     MAX_OPTIONAL_KEYS,
@@ -32,12 +31,13 @@ from triton_stencil.constraints.schema.shapes import (
     pointer,
     smaller,
 )
-from triton_stencil.constraints.schema.sites import ENDLESS, Site
 from triton_stencil.constraints.schema.strings import is_endless, string_terminal
 from triton_stencil.constraints.schema.style import punctuation
-from triton_stencil.constraints.spelling.outline import AS_WRITTEN
-from triton_stencil.constraints.types import JsonStyle
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.guard_rules import ENDLESS, Site
+from triton_stencil.matching.plan import JsonStyle
+from triton_stencil.matching.spelling.outline import AS_WRITTEN
+from triton_stencil.matching.walker import TooComplex
 
 MAX_BRANCHES = 900  # llguidance follows at most 2,000 items at a time.
 MAX_TALLIED_ITEMS = 500
@@ -53,7 +53,7 @@ class Stock(NamedTuple):
 
 class Writer:
     def __init__(self, style: JsonStyle) -> None:
-        self.grammar = Grammar()
+        self.grammar = LarkBuilder()
         self.marks = punctuation(style, self.grammar)
         self.symbols: dict[Node, str] = {}
         self.notes: dict[str, None] = {}
@@ -169,7 +169,7 @@ class Writer:
         self.leave_to_final_check(shape.unchecked)
         if shape.unique is False:
             self.leave_to_final_check([f"{pointer(place)}: two items must be equal"])
-        if shape.tallies and (shape.most or 0) > max(MAX_TALLIED_ITEMS, shape.least):
+        if shape.item_counts and (shape.most or 0) > max(MAX_TALLIED_ITEMS, shape.least):
             shape = shape._replace(most=None)
             self.leave_to_final_check([f"{pointer(place)}: too many items to count for maxItems"])
 

@@ -19,9 +19,9 @@ from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.tags.formats import Format
 from triton_stencil.constraints.tags.xml_arguments import BeyondGrammar, Surroundings, XmlArguments
-from triton_stencil.constraints.types import JsonStyle
-from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.plan import JsonStyle
+from triton_stencil.matching.vocabulary import Vocabulary
 
 # What ends the nearest enclosing tag, which free text must leave alone: texts, or a token's id.
 Ends = tuple[str | int, ...]

@@ -20,9 +20,9 @@ from triton_stencil.constraints.tags.formats import Format, read_tag
 from triton_stencil.constraints.tags.language import TagLanguage, read_grammar, read_pattern
 from triton_stencil.constraints.tags.loosened import Loosened
 from triton_stencil.constraints.tags.xml_arguments import MAX_PADDING
-from triton_stencil.constraints.types import JsonStyle, Plan
-from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.plan import JsonStyle, Plan
+from triton_stencil.matching.vocabulary import Vocabulary
 
 # In the grammar that xgrammar prints. Literals and classes are matched only to be passed over.
 _ENDLESS_DIGITS = re.compile(

@@ -12,8 +12,8 @@ from typing import Any
 from triton_stencil import exact_json
 from triton_stencil.constraints.grammar.lexing import Simplified
 from triton_stencil.constraints.grammar.model import Tokens, Unordered, Value
-from triton_stencil.constraints.grammar.outline import Branch, Outline
 from triton_stencil.constraints.grammar.strings import string_rules
+from triton_stencil.constraints.grammar.summary import Branch, SchemaSummary
 from triton_stencil.constraints.grammar.values import naming
 from triton_stencil.constraints.grammar.xml_values import (
     ESCAPING_KEYS,
@@ -86,8 +86,8 @@ class XmlArguments:
             schema_checker(value.schema)  # Past here, keywords have the types that they should.
         self._value, self._around = value, around
         self._root = exact_json.loads(value.schema)
-        self._outline = Outline(self._root, self._root)
-        self._objects = self._outline.of_kind("object")
+        self._summary = SchemaSummary(self._root, self._root)
+        self._objects = self._summary.of_kind("object")
         if value.notation not in _OPENINGS or not self._objects or _NOT_LOCAL.search(value.schema):
             raise BeyondGrammar
         self._closing = NOTATIONS[value.notation][1]
@@ -136,7 +136,7 @@ class XmlArguments:
         return key
 
     def _parameter(self, key: str | None, written_key: Node) -> Node:
-        member = self._outline.member(key)
+        member = self._summary.member(key)
         opening = _OPENINGS[self._value.notation]
         # Kinds that share an opening have to be told apart by their text.
         groups: dict[str, set[str]] = {}
@@ -158,7 +158,7 @@ class XmlArguments:
         nodes = [marks.get(piece) or self._around.literal(piece) for piece in pieces]
         return tree.sequence([self.after_all, *nodes])
 
-    def _contents(self, key: str | None, member: Outline, kinds: set[str]) -> Iterator[Node]:
+    def _contents(self, key: str | None, member: SchemaSummary, kinds: set[str]) -> Iterator[Node]:
         """The values of these kinds, each up to the end of its parameter."""
         end = tree.sequence([self._around.literal(self._closing), self.before_all])
         accepts = cache(lambda: _acceptor(self._alone(member.schema)))
@@ -190,7 +190,7 @@ class XmlArguments:
             yield tree.sequence([PADDING, own, PADDING, end])
 
     def _words(
-        self, member: Outline, kinds: set[str], accepts: Callable[[], Callable[[Any], bool]]
+        self, member: SchemaSummary, kinds: set[str], accepts: Callable[[], Callable[[Any], bool]]
     ) -> Iterator[str]:
         python = PYTHON_WORDS if self._value.notation in WITH_PYTHON_WORDS else {}
         for word, kind in _WORDS.items():
@@ -275,7 +275,7 @@ def _unbroken(closing: str, before_markup: bool) -> Node:
     return tree.Not(tree.containing(tree.sequence([tree.literal(closing), *after])))
 
 
-def _narrowed(member: Outline, kinds: list[str]) -> Any:
+def _narrowed(member: SchemaSummary, kinds: list[str]) -> Any:
     """The member's schema, for these kinds alone."""
     schema = member.schema if isinstance(member.schema, dict) else {}
     if not member.kinds <= set(kinds):

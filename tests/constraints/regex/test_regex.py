@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from triton_stencil.constraints.engines import compile_grammar
 from triton_stencil.constraints.regex import UnsupportedPattern, json_string_terminal, searcher
-from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.engines import compile_grammar
+from triton_stencil.matching.vocabulary import Vocabulary
 
 BYTES = Vocabulary.of_bytes()
 TEXTS = ["".join(text) for size in range(5) for text in itertools.product('ab"', repeat=size)]

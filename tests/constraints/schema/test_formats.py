@@ -8,8 +8,8 @@ import uuid
 from random import Random
 
 import pytest
-from constraints.schema.texts import Texts
 
+from support.texts import Texts
 from triton_stencil.constraints.schema.formats import FORMATS, format_test
 
 STREAMED = [name for name in FORMATS if name not in ("idn-email", "idn-hostname", "regex")]

@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 
 import pydantic
 import pytest
-from constraints.schema.texts import Texts
 
+from support.texts import Texts
 from triton_stencil.constraints.schema import schema_checker
 
 DRAFT4 = {"$schema": "http://json-schema.org/draft-04/schema#"}

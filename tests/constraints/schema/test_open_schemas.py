@@ -5,9 +5,9 @@ from itertools import product
 from random import Random
 
 import pytest
-from constraints.schema.texts import Texts
 from jsonschema import Draft202012Validator
 
+from support.texts import Texts
 from triton_stencil.constraints.schema import schema_checker
 from triton_stencil.constraints.schema.document import META_SCHEMAS
 from triton_stencil.errors import InvalidRequest, Violation

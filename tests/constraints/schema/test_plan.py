@@ -4,8 +4,8 @@ import json
 from random import Random
 
 import pytest
-from constraints.schema.texts import Texts
 
+from support.texts import Texts
 from triton_stencil.errors import InvalidRequest
 
 INT = {"type": "integer"}

@@ -6,9 +6,9 @@ from fractions import Fraction
 from random import Random
 
 import pytest
-from constraints.schema.texts import Texts
 from jsonschema import Draft202012Validator
 
+from support.texts import Texts
 from triton_stencil.constraints.schema import schema_checker
 from triton_stencil.errors import InvalidRequest
 

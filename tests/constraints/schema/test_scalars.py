@@ -3,7 +3,8 @@ from fractions import Fraction
 from random import Random
 
 import pytest
-from constraints.schema.texts import Texts
+
+from support.texts import Texts
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -7,9 +7,9 @@ import xgrammar
 from xgrammar.testing import _is_grammar_accept_string
 
 from triton_stencil.constraints.grammar.xml_values import NESTING, NOTATIONS
-from triton_stencil.constraints.parsers import compile_transcript
-from triton_stencil.constraints.vocabulary import Vocabulary
 from triton_stencil.errors import Violation
+from triton_stencil.matching.parsers import compile_transcript
+from triton_stencil.matching.vocabulary import Vocabulary
 
 ROOM = {
     "type": "object",

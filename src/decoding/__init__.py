@@ -1,1 +1,0 @@
-"""What runs inside vLLM's own processes: grammar routing, jump-forward and drafts."""

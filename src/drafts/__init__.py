@@ -1,0 +1,1 @@
+"""Guesses what a request will write next, and says what a guess is worth. No vLLM."""

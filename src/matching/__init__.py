@@ -1,0 +1,1 @@
+"""Follows a generation token by token: parsers, guard, thoughts, layout. No vLLM, no compiler."""

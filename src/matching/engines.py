@@ -1,0 +1,323 @@
+"""One small interface over llguidance and xgrammar."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits
+
+from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.plan import GrammarFormat
+from triton_stencil.matching.vocabulary import Vocabulary
+
+INITIAL_FUEL = 20_000_000
+# The step limits bound what one mask costs the whole batch, to about 15 ms by default.
+# A long list of words or a wide union needs more, so they grow with the grammar.
+STEP_FUEL, STEP_ITEMS, ROW_ITEMS = 200_000, 50_000, 2000
+SMALL_GRAMMAR_BYTES = 20_000
+MAX_LIMIT_FACTOR = 10
+# xgrammar has no such limits, and an ambiguous grammar gets slower as its text grows.
+MASK_SECONDS = 0.2
+MAX_OPENING_BYTES = 50_000
+# How far ahead forced text is looked for at a time.
+FORCED_BYTES = 64
+# With more tokens than this to choose from, a grammar that names tokens forces nothing.
+MAX_TRIED = 64
+# In llguidance's forced bytes, this starts the number of a token.
+_TOKEN_MARK = b"\xff"
+_ONE_TOKEN = re.compile(r"<\[(\d{1,9})-\1\]>")
+_NAMED_TOKEN = re.compile(r'Token\(|"type": "token')
+
+
+def limits_for(grammar: str) -> LLParserLimits:
+    factor = min(1 + len(grammar) // SMALL_GRAMMAR_BYTES, MAX_LIMIT_FACTOR)
+    return LLParserLimits(
+        initial_lexer_fuel=INITIAL_FUEL,
+        step_lexer_fuel=STEP_FUEL * factor,
+        step_max_items=STEP_ITEMS * factor,
+        max_items_in_row=ROW_ITEMS * factor,
+        max_grammar_size=5_000_000,
+        verbose_errors=False,
+    )
+
+
+class Parser(Protocol):
+    """A position in a grammar. It never sees EOS."""
+
+    def consume(self, token: int) -> bool:
+        """Advance by `token`, or stay and return False."""
+
+    def rollback(self, count: int) -> None: ...
+
+    def fill_mask(self, row: Any) -> None:
+        """Write the tokens that may come next into an int32 array, a bit for each."""
+
+    def forced_tokens(self, recent: Sequence[int]) -> list[int]:
+        """The tokens that must follow, less a tail that could merge with what comes after."""
+
+    def forced_bytes(self) -> bytes: ...
+
+    def is_whole(self) -> bool:
+        """Whether the text may end here."""
+
+    def is_finished(self) -> bool:
+        """Whether the text must end here."""
+
+    def failure(self) -> str:
+        """Why the engine gave up, such as a limit on work; empty while it has not."""
+
+
+class LlguidanceGrammar:
+    """Its parsers share one lexer, in which the error of one is an error for all, for good."""
+
+    def __init__(self, grammar: str, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.has_failed = False
+        named = {int(token) for token in _ONE_TOKEN.findall(grammar)} if "<[" in grammar else ()
+        # Once forced, these are as long as their number, but roll back by their text's length.
+        self.irreversible = {t for t in named if not vocabulary.llguidance.is_special_token(t)}
+        self._source = LLMatcher.grammar_from_lark(grammar)
+        self._start = self._compile()
+
+    def _compile(self) -> LLMatcher:
+        tokenizer, limits = self.vocabulary.llguidance, limits_for(self._source)
+        start = LLMatcher(tokenizer, self._source, log_level=0, limits=limits)
+        if start.is_error():
+            raise InvalidRequest(start.get_error())
+        # Later forced text is bounded by the step limits, which hold from the first real mask on.
+        if len(start.deep_copy().compute_ff_bytes()) > MAX_OPENING_BYTES:
+            raise InvalidRequest(f"it opens with over {MAX_OPENING_BYTES:,} bytes of fixed text")
+        return start
+
+    def new_parser(self) -> "LlguidanceParser":
+        """Blocks to compile again if an earlier parser has failed."""
+        if self.has_failed:
+            self._start = self._compile()
+            self.has_failed = False
+        return LlguidanceParser(self, self._start)
+
+    def retire(self, start: LLMatcher) -> None:
+        if start is self._start:
+            self.has_failed = True
+
+
+class LlguidanceParser:
+    def __init__(self, grammar: LlguidanceGrammar, start: LLMatcher) -> None:
+        self._grammar = grammar
+        self._start = start
+        self._matcher = start.deep_copy()
+        # What the matcher was given, and where in that each of the model's tokens starts.
+        self._tokens: list[int] = []
+        self._starts: list[int] = []
+        self._forced: list[int] | None = None
+        # llguidance keeps its last mask through a rollback, and gives it out again after other
+        # text of the same shape. So a copy that makes no masks trails behind, to start over from.
+        self._masked_at = 0
+        self._spare: LLMatcher | None = None
+        self._spare_at = 0
+
+    def consume(self, token: int) -> bool:
+        if self._matcher.is_stopped():
+            return False
+        tokens = [token]
+        if self._matcher.try_consume_tokens(tokens) != 1:
+            tokens = self._grammar.vocabulary.markup.get(token, [])
+            if not (tokens and self.accepts(tokens) and self._matcher.try_consume_tokens(tokens)):
+                return False
+        self._starts.append(len(self._tokens))
+        self._tokens += tokens
+        self._forced = None
+        return True
+
+    def rollback(self, count: int) -> None:
+        if not count:
+            return
+        kept = self._starts[-count]
+        del self._starts[-count:]
+        count = len(self._tokens) - kept
+        reversible = self._grammar.irreversible.isdisjoint(self._tokens[kept:])
+        del self._tokens[kept:]
+        self._forced = None
+        if kept < self._spare_at:
+            self._spare, self._spare_at = None, 0
+        if reversible and self._masked_at <= kept:
+            self._matcher.rollback(count)
+        elif not self._matcher.is_error():
+            self._spare = self._spare or self._start.deep_copy()
+            self._spare.consume_tokens(self._tokens[self._spare_at :])
+            self._matcher, self._spare_at, self._masked_at = self._spare.deep_copy(), kept, 0
+
+    def fill_mask(self, row: Any) -> None:
+        if forced := self.forced_tokens(()):
+            row.fill(0)
+            allow(row, forced[0])
+        else:
+            self._matcher.unsafe_compute_mask_ptr(row.ctypes.data, row.nbytes)
+            self._masked_at = len(self._tokens)
+            self._allow_markup(row)
+
+    def _allow_markup(self, row: Any) -> None:
+        """A model that copies <think> or </tool_call> into a string writes it as one token."""
+        markup = self._grammar.vocabulary.markup
+        for token, spelling in markup.items():
+            if is_allowed(row, spelling[0]) and self.accepts(spelling):
+                allow(row, token)
+
+    def forced_tokens(self, recent: Sequence[int]) -> list[int]:
+        if self._forced is None:
+            forced = self._matcher.compute_ff_tokens()
+            self._forced = forced and self.allowed_start(forced, self.forced_bytes())
+        return self._forced
+
+    def accepts(self, tokens: list[int]) -> bool:
+        return self._matcher.validate_tokens(tokens) == len(tokens)
+
+    def allowed_start(self, tokens: list[int], text: bytes) -> list[int]:
+        """As many of the tokenizer's tokens for `text` as may come next, or else one other."""
+        if count := self._matcher.validate_tokens(tokens):
+            return tokens[:count]
+        # The tokenizer has normalised the text, or turned it into a special token.
+        for end in range(min(len(text), FORCED_BYTES), 0, -1):
+            for token in self._grammar.vocabulary.ids_of(text[:end]):
+                if self.accepts([token]):
+                    return [token]
+        return []
+
+    def forced_bytes(self) -> bytes:
+        return self._matcher.compute_ff_bytes().partition(_TOKEN_MARK)[0]
+
+    def is_whole(self) -> bool:
+        return self._matcher.is_accepting()
+
+    def is_finished(self) -> bool:
+        return self._matcher.is_stopped() and not self._matcher.is_error()
+
+    def failure(self) -> str:
+        if error := self._matcher.get_error():
+            self._grammar.retire(self._start)
+        return error
+
+
+class XgrammarParser:
+    def __init__(self, matcher: Any, vocabulary: Vocabulary, names_tokens: bool) -> None:
+        self._matcher = matcher
+        self._vocabulary = vocabulary
+        self._names_tokens = names_tokens
+        self._failure = ""
+        self._forced: bytes | None = None
+
+    def consume(self, token: int) -> bool:
+        self._forced = None
+        return not self._failure and bool(self._matcher.accept_token(token))
+
+    def rollback(self, count: int) -> None:
+        self._forced = None
+        self._matcher.rollback(count)
+
+    def fill_mask(self, row: Any) -> None:
+        import torch  # Loaded already, by xgrammar.
+
+        started = time.thread_time()
+        self._matcher.fill_next_token_bitmask(torch.from_numpy(row))
+        if used := self._vocabulary.size % 32:  # It can set the bits past the last token.
+            row[-1] &= (1 << used) - 1
+        if time.thread_time() - started > MASK_SECONDS:
+            self._failure = f"finding the next tokens took over {MASK_SECONDS} s"
+
+    def forced_tokens(self, recent: Sequence[int]) -> list[int]:
+        text = self.forced_bytes()
+        if not text:
+            return []
+        if settled := self._vocabulary.llguidance.tokenize_partial(text, list(recent))[0]:
+            return settled
+        # Some token runs past the end of the text. That matters only if the grammar allows it.
+        if any(len(self._vocabulary.tokens[token]) > len(text) for token in self._allowed()):
+            return []
+        return self._vocabulary.spell(text)[:1]
+
+    def forced_bytes(self) -> bytes:
+        # xgrammar's own search has no bound, and a short grammar can force gigabytes.
+        if self._forced is None:
+            text = bytearray()
+            while len(text) < FORCED_BYTES and (byte := self._only_next_byte()) is not None:
+                if not self._matcher.accept_string(bytes([byte])):
+                    break
+                text.append(byte)
+            self._matcher.rollback(len(text))
+            self._forced = bytes(text)
+        return self._forced
+
+    def _only_next_byte(self) -> int | None:
+        allowed = self._allowed()
+        starts = self._vocabulary.first_bytes[allowed]
+        if not len(starts) or starts[0] < 0 or (starts != starts[0]).any():
+            return None
+        # A token that the grammar names is a way on that no byte leads to.
+        if self._names_tokens and (
+            len(allowed) > MAX_TRIED or not all(map(self._is_text, allowed))
+        ):
+            return None
+        return int(starts[0])
+
+    def _is_text(self, token: int) -> bool:
+        if accepted := bool(self._matcher.accept_string(self._vocabulary.tokens[token])):
+            self._matcher.rollback(1)
+        return accepted
+
+    def is_whole(self) -> bool:
+        if self._failure or not self._matcher.accept_token(self._vocabulary.eos):
+            return False
+        self._matcher.rollback(1)
+        return True
+
+    def is_finished(self) -> bool:
+        return self.is_whole() and len(self._allowed()) == 1
+
+    def _allowed(self) -> Any:
+        self.fill_mask(row := empty_mask(self._vocabulary))
+        return allowed_tokens(row)
+
+    def failure(self) -> str:
+        return self._failure
+
+
+def empty_mask(vocabulary: Vocabulary) -> Any:
+    return np.zeros((vocabulary.size + 31) // 32, dtype=np.int32)
+
+
+def allow(row: Any, token: int) -> None:
+    row.view(np.uint32)[token >> 5] |= 1 << (token & 31)
+
+
+def forbid(row: Any, token: int) -> None:
+    row.view(np.uint32)[token >> 5] &= 0xFFFFFFFF ^ (1 << (token & 31))
+
+
+def is_allowed(row: Any, token: Any) -> Any:
+    """For one token, or for an array of them."""
+    return row[token >> 5] >> (token & 31) & 1 == 1
+
+
+def allowed_tokens(mask: Any) -> Any:
+    return np.unpackbits(mask.view(np.uint8), bitorder="little").view(bool).nonzero()[0]
+
+
+def compile_grammar(
+    format: GrammarFormat, grammar: str, vocabulary: Vocabulary
+) -> Callable[[], Parser]:
+    """Return a maker of parsers. Blocks, without the GIL; raises `InvalidRequest`."""
+    if format == "lark":
+        return LlguidanceGrammar(grammar, vocabulary).new_parser
+
+    import xgrammar  # It imports torch, which takes seconds.
+
+    compiler = xgrammar.GrammarCompiler(vocabulary.xgrammar, max_threads=1, cache_enabled=False)
+    build = compiler.compile_grammar if format == "gbnf" else compiler.compile_structural_tag
+    try:
+        compiled = build(grammar)
+    except Exception as error:  # xgrammar raises a different class at each stage.
+        raise InvalidRequest(str(error)) from None
+    names_tokens = _NAMED_TOKEN.search(grammar) is not None
+    return lambda: XgrammarParser(xgrammar.GrammarMatcher(compiled), vocabulary, names_tokens)

@@ -1,0 +1,209 @@
+"""A parser for text with JSON in it, which knows what a grammar of many spellings cannot."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from triton_stencil.matching.engines import LlguidanceParser, allow, forbid
+from triton_stencil.matching.guard import Guard
+from triton_stencil.matching.plan import Plan
+from triton_stencil.matching.spelling.forcing import lay_out, settled_tokens
+from triton_stencil.matching.spelling.intent import Intent
+from triton_stencil.matching.spelling.layout import CLOSERS, OPENERS
+from triton_stencil.matching.spelling.lexer import NUMBER_BYTES, is_too_long, plain_number
+from triton_stencil.matching.spelling.outline import VALUE
+from triton_stencil.matching.spelling.transcript import VALUE_OPENINGS, Transcript
+from triton_stencil.matching.vocabulary import Vocabulary
+
+# How much forced text is turned into tokens at a time.
+FORCED_BYTES = 512
+
+
+@dataclass
+class _Step:
+    """The state after one token."""
+
+    guard: Guard | None
+    # For how many tokens the open number has had no way to end in plain digits.
+    strayed: int = 0
+    forced: list[int] | None = None
+    finished: bool | None = None
+
+
+class JsonParser:
+    """It forces text in the answer's own layout, and keeps duplicates out."""
+
+    def __init__(
+        self,
+        parser: LlguidanceParser,
+        transcript: Transcript,
+        guard: Guard | None,
+        plan: Plan,
+        vocabulary: Vocabulary,
+    ) -> None:
+        self.transcript = transcript
+        self._parser = parser
+        self._plan = plan
+        self._vocabulary = vocabulary
+        self._steps = [_Step(guard)]
+        self.tokens: list[int] = []
+        self.intent = Intent(self, vocabulary, plan.style.is_free)
+
+    @property
+    def strayed(self) -> int:
+        return self._steps[-1].strayed
+
+    def accepts(self, tokens: list[int]) -> bool:
+        """Whether the grammar would take them."""
+        return self._parser.accepts(tokens)
+
+    def consume(self, token: int) -> bool:
+        step, data = self._steps[-1], self._vocabulary.tokens[token]
+        if (step.guard and step.guard.bans(data)) or self.overruns(token):
+            return False
+        if not self._parser.consume(token):
+            return False
+        self.transcript.read(token)
+        guard = step.guard and step.guard.feed(data)
+        after = _Step(guard, step.strayed + 1 if self._has_strayed(guard) else 0)
+        if step.forced and step.forced[0] == token and len(step.forced) > 1:
+            after.forced, after.finished = step.forced[1:], False
+        self._steps.append(after)
+        self.tokens.append(token)
+        return True
+
+    def rollback(self, count: int) -> None:
+        self._parser.rollback(count)
+        self.transcript.rollback(count)
+        del self._steps[len(self._steps) - count :], self.tokens[len(self.tokens) - count :]
+
+    def overruns(self, token: int) -> bool:
+        """Whether the token takes a number that the model has chosen past the limit."""
+        if not (number := self.transcript.position.number):
+            return False
+        data = self._vocabulary.tokens[token]
+        digits = data[: len(data) - len(data.lstrip(NUMBER_BYTES))]
+        return bool(digits) and is_too_long(number + digits) and not self.forced_bytes()
+
+    def _has_strayed(self, guard: Guard | None) -> bool:
+        number, outline = self.transcript.position.number, self.transcript.outline
+        if not number or outline.is_lost():
+            return False
+        return not outline.allows(number) or bool(guard and guard.pads_a_duplicate())
+
+    def forced_bytes(self) -> bytes:
+        """In the plain spelling."""
+        return self._forced_text()[0].replace(VALUE, b"")
+
+    def laid_out(self, plain: bytes, is_inline: bool) -> tuple[bytes, bool]:
+        """Text that may come next as the model would write it, and whether its start is a guess.
+
+        `is_inline` says how to lay out objects until the answer has shown one.
+        """
+        position = self.transcript.position
+        if not position.in_value:
+            before, marker, _ = self._forced_text()[0].partition(VALUE)
+            if marker or self.transcript.outline.allows(VALUE):
+                plain = before + VALUE + plain[len(before) :]
+        if is_inline and position.layout.object_gap is None:
+            position = position._replace(layout=position.layout._replace(object_gap=b""))
+        known = lay_out(position, plain).text
+        return lay_out(position, plain, guess=True).text, known.strip() in (b"", *OPENERS)
+
+    def _forced_text(self) -> tuple[bytes, bool]:
+        position = self.transcript.position
+        if position.escape:
+            return b"", False
+        outline = self.transcript.outline
+        # The outline cannot see that whitespace has ended a number.
+        if self.intent.ends_number or (position.layout.gap and outline.text[-1:].isdigit()):
+            endings = self.number_endings()[-1 if self.intent.wants_a_line else 0 :]
+            if len(endings) != 1 or not endings[0]:
+                return b"", endings == [b""]
+            return endings[0] + outline.forced(self._plain_word() + endings[0])[0], False
+        return outline.forced(position.word)
+
+    def number_endings(self) -> list[bytes]:
+        """The punctuation that can follow the number just written. Empty where it stands alone."""
+        outline, guard, number = self.transcript.outline, self._steps[-1].guard, self._plain_word()
+        if self.transcript.position.layout.container is None:
+            return [b""] if self.is_whole() or self.accepts(self._vocabulary.spell(b"\n")) else []
+        endings = (end for end in (b",", *CLOSERS) if outline.allows(number + end))
+        return [end for end in endings if not (guard and guard.bans(end))]
+
+    def _plain_word(self) -> bytes:
+        return plain_number(self.transcript.position.word)
+
+    def resume(self, taken_back: int, refused: int) -> None:
+        """Go on after a retraction."""
+        self.intent.resume(taken_back, refused)
+        self._steps[-1].forced = None
+
+    def end_number(self, refused: int) -> bool:
+        """If the refused token meant to end a number, and only one token can, make that forced."""
+        is_line = self._vocabulary.tokens[refused].startswith(b"\n")
+        if not self.transcript.position.number or self.intent.retraction(refused) != 0:
+            return False
+        if len(self.number_endings()) > 1 and not is_line:
+            return False
+        self.resume(0, refused)
+        return True
+
+    def forced_tokens(self, recent: Sequence[int]) -> list[int]:
+        return self._settled().forced or []
+
+    def is_finished(self) -> bool:
+        return bool(self._settled().finished)
+
+    def _settled(self) -> _Step:
+        step = self._steps[-1]
+        if step.forced is None:
+            text, finished = self._forced_text()
+            step.finished = self._parser.is_finished() or (finished and self._parser.is_whole())
+            if step.finished or (self._plan.drops_space and not self.tokens):
+                step.forced = []
+            elif self.transcript.position.in_value or VALUE in text:
+                step.forced = self._tokens_of(text[:FORCED_BYTES]) if text else []
+            else:
+                step.forced = self._parser.forced_tokens(())
+        return step
+
+    def _tokens_of(self, plain: bytes) -> list[int]:
+        position, outline = self.transcript.position, self.transcript.outline
+        text, length, gaps = lay_out(position, plain)
+        ends_number = self.intent.ends_number
+        so_far = (self._plain_word() if ends_number else position.word) + plain[:length]
+
+        def may_follow(byte: int) -> bool:
+            more = bytes([byte])
+            return byte in gaps or outline.allows(so_far + more) or begins_value(more)
+
+        def begins_value(more: bytes) -> bool:
+            return more in VALUE_OPENINGS and outline.allows(so_far + VALUE + more)
+
+        tokens = (
+            settled_tokens(self._vocabulary, self.tokens[-1:], text, may_follow) if text else []
+        )
+        if ends_number and not tokens:
+            tokens = self._vocabulary.spell(text)[:1]
+        return self._parser.allowed_start(tokens, text) if tokens else []
+
+    def is_whole(self) -> bool:
+        return self._parser.is_whole()
+
+    def failure(self) -> str:
+        return self._parser.failure()
+
+    def fill_mask(self, row: Any) -> None:
+        step = self._settled()
+        if step.forced or step.finished:
+            row.fill(0)
+            for token in (step.forced or ())[:1]:
+                allow(row, token)
+        else:
+            self._parser.fill_mask(row)
+        if step.guard:
+            for token in step.guard.banned_tokens(self._vocabulary, row):
+                forbid(row, token)
+        if self.transcript.position.escape is None and not (step.forced or step.finished):
+            self.intent.adjust(row)

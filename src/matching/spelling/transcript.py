@@ -1,0 +1,138 @@
+"""Follows a text with JSON in it, token by token, and gives it in the documented spelling."""
+
+import re
+from typing import NamedTuple
+
+from triton_stencil.matching.plan import JsonStyle
+from triton_stencil.matching.spelling.layout import Layout
+from triton_stencil.matching.spelling.lexer import (
+    NUMBER_BYTES,
+    WHITESPACE,
+    Escape,
+    Kind,
+    ends_value,
+    lex,
+    plain_number,
+)
+from triton_stencil.matching.spelling.outline import AS_WRITTEN, VALUE, Outline, special_text
+from triton_stencil.matching.vocabulary import Vocabulary
+
+VALUE_OPENINGS = b'{["-0123456789tfn'
+_VALUE_OPENING = re.compile(b"[%b]" % re.escape(VALUE_OPENINGS))
+_WORDS = (b"true", b"false", b"null")
+_PUNCTUATION = b'{}[],:"'
+
+
+class Position(NamedTuple):
+    layout: Layout
+    in_value: bool = False
+    escape: Escape = None
+    word: bytes = (
+        b""  # An unfinished number, true, false or null. The outline does not have it yet.
+    )
+
+    @property
+    def number(self) -> bytes:
+        return b"" if self.word[:1].isalpha() else self.word
+
+
+class Transcript:
+    def __init__(self, outline: Outline, vocabulary: Vocabulary, style: JsonStyle) -> None:
+        self.outline = outline
+        self._vocabulary = vocabulary
+        self._keeps_gaps = not (style.is_free or style.disable_any_whitespace)
+        self._space = b" " * style.is_free
+        # At the start and after each token, with the outline's length.
+        fixed_gap = b" " * style.hides_spaces if style.disable_any_whitespace else None
+        self._history = [(Position(Layout(fixed_gap)), 0)]
+
+    @property
+    def position(self) -> Position:
+        return self._history[-1][0]
+
+    def read(self, token: int) -> bytes:
+        """Return what the client gets for it. A number waits for its end."""
+        position, data = self.position, self._vocabulary.tokens[token]
+        if token in self._vocabulary.special and position.escape is None:
+            position, shown = self._end_word(position)
+            self.outline.text += special_text(token)
+            shown += data
+        elif position.escape == b"" and b'"' not in data and b"\\" not in data:
+            self.outline.text += (shown := data)
+        else:
+            shown = b""
+            while data:
+                read = self._read_value if position.in_value else self._read_text
+                position, more, data = read(position, data)
+                shown += more
+        self._history.append((position, len(self.outline.text)))
+        return shown
+
+    def finish(self) -> bytes:
+        """What was still waiting, now that no token follows."""
+        return self._end_word(self.position)[1]
+
+    def rollback(self, count: int) -> None:
+        del self._history[len(self._history) - count :]
+        self.outline.truncate(self._history[-1][1])
+
+    def _read_text(self, position: Position, data: bytes) -> tuple[Position, bytes, bytes]:
+        """Read up to the next JSON value. Returns the position, the client's text and the rest."""
+        outline = self.outline
+        length = outline.accepted(data)
+        text, rest = data[:length], data[length:]
+        for found in _VALUE_OPENING.finditer(text):
+            if outline.allows(text[: found.start()] + VALUE):
+                outline.lose()  # This may be JSON or not, so it is left as it is.
+        outline.text += text
+        if not rest:
+            return position, text, b""
+        if rest[0] in VALUE_OPENINGS and outline.allows(VALUE):
+            outline.text += VALUE
+            return position._replace(in_value=True), text, rest
+        if rest[0] in WHITESPACE and (not outline.text or outline.is_whole()):
+            return position._replace(layout=position.layout.after_gap(rest[:1])), text, rest[1:]
+        outline.lose()
+        return position, data, b""
+
+    def _read_value(self, position: Position, data: bytes) -> tuple[Position, bytes, bytes]:
+        """Read up to the value's end. Returns the position, the client's text and the rest."""
+        escape, pieces = lex(position.escape, data)
+        layout, _, _, word = position
+        shown, start = b"", 0
+        for kind, text, end in pieces:
+            if word and kind is Kind.BYTE and (word[:1].isalpha() or text in NUMBER_BYTES):
+                word += text
+            elif word:
+                shown, word = shown + self._settle(word), b""
+                if layout.container is None:
+                    return Position(layout), shown, data[start:]
+            elif kind is Kind.BYTE and text not in _PUNCTUATION:
+                layout, word = layout.after(text), text
+            if word in _WORDS:
+                kind, text, word = Kind.QUOTE, word, b""
+            start = end
+            if word:
+                continue
+            if kind is Kind.GAP:
+                layout, shown = layout.after_gap(text), shown + text * self._keeps_gaps
+                continue
+            self.outline.text += text
+            shown += text
+            if kind is Kind.BYTE:
+                layout, shown = layout.after(text), shown + self._space * (text in b",:")
+            if layout.container is None and ends_value(kind, text):
+                return Position(layout), shown, data[end:]
+        return Position(layout, True, escape, word), shown, b""
+
+    def _end_word(self, position: Position) -> tuple[Position, bytes]:
+        if not position.word:
+            return position, b""
+        return Position(position.layout), self._settle(position.word)
+
+    def _settle(self, word: bytes) -> bytes:
+        """Give the outline a finished number, and return the client's spelling of it."""
+        plain = plain_number(word)
+        keeps = plain == word or self.outline.allows(AS_WRITTEN) or not self.outline.allows(plain)
+        self.outline.text += plain
+        return word if keeps else plain

@@ -1,0 +1,240 @@
+"""Gives each request the grammar engine that its plan names, in place of vLLM's one for all."""
+
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from cachetools import LRUCache
+from vllm.logger import init_logger
+
+from triton_stencil.matching.engines import Parser, allow, empty_mask
+from triton_stencil.matching.matcher import Matcher, TokenRules
+from triton_stencil.matching.parsers import compile_plan
+from triton_stencil.matching.plan import Plan
+from triton_stencil.matching.spelling.parser import JsonParser
+from triton_stencil.matching.thinking import ThinkingMatcher
+from triton_stencil.matching.vocabulary import Vocabulary
+from triton_stencil.plugin import scheduling
+from triton_stencil.protocol import DEAD_END, NUMBER_TOO_LONG, RETRACT, Retraction
+from triton_stencil.structured import take_plan
+
+# Under "vllm", so that it follows the operator's logging set-up.
+logger = init_logger("vllm.stencil")
+
+# Each compile has already passed the limits in a worker, so none holds a thread for long.
+COMPILE_THREADS = 16
+STACK_BYTES = 64 << 20
+# In units of 32 KB of Lark. A grammar for xgrammar counts more: it holds a mask for each state.
+CACHE_WEIGHT = 256
+XGRAMMAR_WEIGHT = 8
+
+
+class RequestGrammar:
+    """A matcher behind vLLM's `StructuredOutputGrammar` interface."""
+
+    def __init__(self, matcher: Matcher, plan: Plan, canonical: bool, width: int) -> None:
+        self.matcher = matcher
+        self._width = width
+        self.keys = plan.keys
+        self.json = matcher.parser if isinstance(matcher.parser, JsonParser) else None
+        # How many of the matcher's tokens an earlier request wrote. They are in this one's prompt.
+        self.inherited = 0
+        # llguidance allows only the usual spelling of forced text. Holding xgrammar to it as well
+        # keeps an answer the same whether or not there was room to jump.
+        self._narrow = canonical and plan.format != "lark"
+        # The scheduler advances the matcher itself; vLLM reports the same tokens afterwards.
+        self.unreported = 0
+        self._fault = ""
+        # The last mask, which is often asked for twice, and the number of tokens before it.
+        self._mask: Any = None
+        self._masked_at = -1
+        self.on_failure: Callable[[], object] = lambda: None
+
+    @contextmanager
+    def contained(self) -> Iterator[None]:
+        """An exception here would end the engine. This makes it end only the request."""
+        try:
+            yield
+        except Exception as error:
+            self._fault = f"an internal {type(error).__name__}"
+            logger.error("%s\n%s", self._fault, "".join(traceback.format_tb(error.__traceback__)))
+
+    def failure(self) -> str:
+        if failure := self._fault or self.matcher.parser.failure():
+            self.on_failure()
+        return failure
+
+    def resume(self, retraction: Retraction) -> None:
+        """Go on from where a retraction has left the answer."""
+        self.inherited = self.consume_prefix(retraction.kept)
+        if self.json:
+            self.json.resume(retraction.taken_back, retraction.refused)
+
+    def consume_instead(self, refused: int) -> list[int]:
+        """Where the refused token only meant to end a number, advance by the one that does."""
+        with self.contained():
+            is_known = refused < self.matcher.vocabulary.size
+            if self.json and is_known and self.json.end_number(refused):
+                self._masked_at = -1
+                return self.consume_forced(1)
+        return []
+
+    def stop_reason(self, refused: int) -> str:
+        """Why the request ends at a token that its mask had allowed."""
+        with self.contained():
+            if self.json and refused < self.matcher.vocabulary.size:
+                if self.json.overruns(refused):
+                    return NUMBER_TOO_LONG
+                if (count := self.json.intent.retraction(refused)) is not None:
+                    return f"{RETRACT}{count} {refused}"
+        return DEAD_END + self.failure()
+
+    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
+        known = min(self.unreported, len(tokens))
+        self.unreported -= known
+        return self.consume_prefix(tokens[known:]) == len(tokens) - known
+
+    def validate_tokens(self, tokens: list[int]) -> list[int]:
+        count = self.consume_prefix(tokens)
+        self.rollback(count)
+        return tokens[:count]
+
+    def consume_prefix(self, tokens: list[int]) -> int:
+        """Advance over as many of `tokens` as fit, and return their number."""
+        count = 0
+        with self.contained():
+            while count < len(tokens) and not self._fault and self.matcher.consume(tokens[count]):
+                count += 1
+        return count
+
+    def consume_forced(self, limit: int) -> list[int]:
+        with self.contained():
+            return [] if self._fault else self.matcher.consume_forced(limit)
+        return []
+
+    def rollback(self, num_tokens: int) -> None:
+        with self.contained():
+            self.matcher.rollback(num_tokens)
+        if len(self.matcher.tokens) < self._masked_at:
+            self._masked_at = -1
+
+    def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
+        bitmask.numpy()[batch_index] = self.mask()
+
+    def mask(self) -> Any:
+        if self._masked_at != len(self.matcher.tokens):
+            self._mask, self._masked_at = self._compute_mask(), len(self.matcher.tokens)
+        return self._mask
+
+    def masks_after(self, runs: list[list[int]]) -> list[Any]:
+        """The mask after each run of tokens, were they to come one after another."""
+        masks, count = [], 0
+        for tokens in runs:
+            count += self.consume_prefix(tokens)
+            masks.append(self.mask())
+        self.rollback(count)
+        return masks
+
+    def _compute_mask(self) -> Any:
+        row = empty_mask(self.matcher.vocabulary)
+        with self.contained():
+            if self._narrow and (forced := self.validate_tokens(self.matcher.forced_tokens()[:1])):
+                allow(row, forced[0])
+            else:
+                self.matcher.fill_mask(row)
+        if self._fault:
+            allow(row, self.matcher.vocabulary.eos)  # The sampler needs something to pick.
+        return row[: self._width]
+
+    def is_terminated(self) -> bool:
+        return self.matcher.ended
+
+    def reset(self) -> None:
+        self.rollback(len(self.matcher.tokens) - self.inherited)
+
+
+def grammar_of(request: Any) -> RequestGrammar | None:
+    structured = request.structured_output_request
+    return None if structured is None else structured.grammar
+
+
+class GrammarRouter:
+    """Stands in for the backend of vLLM's `StructuredOutputManager`."""
+
+    def __init__(self, manager: Any, vocabulary: Vocabulary, jumps: bool) -> None:
+        # The tokenizer may have more tokens than the model.
+        self._width = (manager.vllm_config.model_config.get_vocab_size() + 31) // 32
+        self._vocabulary = vocabulary
+        self._jumps = jumps
+        threading.stack_size(STACK_BYTES)
+        self._threads = ThreadPoolExecutor(COMPILE_THREADS, "stencil-grammar")
+        self._lock = threading.Lock()
+        self._compiled: LRUCache[Plan, tuple[int, Future[Any]]]
+        self._compiled = LRUCache(CACHE_WEIGHT, getsizeof=lambda entry: entry[0])
+        vocabulary.build_indexes()
+        manager.backend = self
+        manager.enable_in_reasoning = True  # Some models bring a parser that would hold masks back.
+        manager.grammar_init = self.grammar_init
+
+    def grammar_init(self, request: Any) -> None:
+        params = request.sampling_params
+        plan, thinking, retraction = take_plan(params)
+        rules = _take_rules(params, len(retraction.kept) if retraction else 0)
+        canonical = self._jumps and params.logprobs is None
+        grammar: Future[RequestGrammar] = Future()
+
+        def start(compiled: Future[Callable[[], Parser]]) -> None:
+            try:
+                parts = (compiled.result()(), self._vocabulary, rules)
+                matcher = ThinkingMatcher(thinking, *parts) if thinking else Matcher(*parts)
+                ready = RequestGrammar(matcher, plan, canonical, self._width)
+                ready.on_failure = lambda: self._forget(plan)
+                if retraction:
+                    ready.resume(retraction)
+                grammar.set_result(ready)
+            except Exception as error:  # vLLM fails this request alone.
+                grammar.set_exception(error)
+
+        request.structured_output_request.grammar = grammar
+        compiling = self._compile(plan)
+        if retraction:  # It may keep thousands of tokens, which this thread must not wait for.
+            compiling.add_done_callback(lambda compiled: self._threads.submit(start, compiled))
+        else:
+            compiling.add_done_callback(start)
+
+    def _compile(self, plan: Plan) -> Future[Callable[[], Parser]]:
+        with self._lock:
+            if plan not in self._compiled:
+                weight = 1 + len(plan.grammar) // 32768
+                weight *= 1 if plan.format == "lark" else XGRAMMAR_WEIGHT
+                compiling = self._threads.submit(compile_plan, plan, self._vocabulary)
+                self._compiled[plan] = (min(weight, CACHE_WEIGHT // 2), compiling)
+            return self._compiled[plan][1]
+
+    def _forget(self, plan: Plan) -> None:
+        """A failed grammar compiles again, which must not be on the thread that admits requests."""
+        with self._lock:
+            self._compiled.pop(plan, None)
+
+    def allocate_token_bitmask(self, max_num_seqs: int) -> Any:
+        return torch.full((max_num_seqs, self._width), -1, dtype=torch.int32)
+
+    def destroy(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+
+
+def _take_rules(params: Any, inherited: int) -> TokenRules:
+    """Move the token rules from the sampler to the matcher, which sees where they conflict."""
+    allowed = params.allowed_token_ids
+    rules = TokenRules(
+        stop_tokens=frozenset(params.stop_token_ids or ()),
+        min_tokens=params.min_tokens and params.min_tokens + inherited,
+        bad_words=params.bad_words_token_ids or (),
+        allowed_tokens=None if allowed is None else frozenset(allowed),
+    )
+    scheduling.clear_token_rules(params)
+    return rules

@@ -1,0 +1,58 @@
+"""Where a grammar allows only a few tokens, only their logits are computed."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import torch
+
+from triton_stencil.matching.engines import allowed_tokens
+
+# A mask is narrow if no more of its 32-bit words than this allow anything.
+NARROW_WORDS = 64
+# Picking out more of the vocabulary than this costs as much as using all of it.
+MAX_SHARE = 1 / 32
+
+
+class LateLogits:
+    """Puts the logits off until the masks have come, which is after the forward pass."""
+
+    def __init__(self, runner: Any) -> None:
+        self._runner, model = runner, runner.model
+        self._width = runner.model_config.get_vocab_size()
+        self._dtype = runner.model_config.head_dtype
+        self._weights, self._scale = model.lm_head.weight, model.logits_processor.scale
+        self._all_logits, model.compute_logits = model.compute_logits, lambda states: states
+        self._sample, runner.sample_tokens = runner.sample_tokens, self._compute_and_sample
+
+    def _compute_and_sample(self, masks: Any) -> Any:
+        if step := self._runner.execute_model_state:
+            with torch.inference_mode():
+                logits, masks = self._compute(step.logits, masks)
+            self._runner.execute_model_state = step._replace(logits=logits)
+        return self._sample(masks)
+
+    def _compute(self, states: Any, masks: Any) -> tuple[Any, Any]:
+        """The logits, and those of the masks that are still to be applied to them."""
+        if masks is None:
+            return self._all_logits(states), None
+        ids, bits = np.array(masks.structured_output_request_ids, object), masks.grammar_bitmask
+        narrow = np.count_nonzero(bits, axis=1) <= NARROW_WORDS
+        tokens = allowed_tokens(np.bitwise_or.reduce(bits[narrow]))
+        tokens = tokens[tokens < self._width]
+        # Masking and sampling would each convert to float32.
+        if not 0 < len(tokens) <= MAX_SHARE * self._width:
+            return self._all_logits(states).float(), masks
+        logits = torch.full((len(states), self._width), -torch.inf, dtype=torch.float32)
+        rows = [self._runner.input_batch.req_id_to_index[id] for id in ids[narrow]]
+        logits.numpy()[np.ix_(rows, tokens)] = self._few_logits(states[rows], tokens, bits[narrow])
+        if others := sorted({*range(len(states))} - {*rows}):
+            logits[others] = self._all_logits(states[others]).float()
+        left = {"structured_output_request_ids": [*ids[~narrow]], "grammar_bitmask": bits[~narrow]}
+        return logits, None if narrow.all() else dataclasses.replace(masks, **left)
+
+    def _few_logits(self, states: Any, tokens: Any, bits: Any) -> Any:
+        products = states.float() @ self._weights[tokens].float().T
+        # Rounded as the model would round them, so that ties fall the same way.
+        logits = (products.to(self._dtype) * self._scale).float().numpy()
+        return np.where(bits[:, tokens >> 5] >> (tokens & 31) & 1, logits, -np.inf)

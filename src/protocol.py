@@ -1,0 +1,54 @@
+"""What the Triton side and vLLM's engine process tell each other."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+# Our key in vLLM's `additional_config` and in a request's `extra_args`.
+KEY = "stencil"
+
+# Stop reasons. A user's stop string cannot hold a NUL, so it is never taken for one of these.
+WHOLE_AT_LIMIT = "\0whole"
+DEAD_END = "\0dead end: "
+NUMBER_TOO_LONG = "\0number too long"
+# With a count and the token that was refused: the answer is to go on from that many tokens back.
+RETRACT = "\0retract "
+
+# The method that the plug-in adds to vLLM's engine core.
+READ_COUNTERS = "stencil_counters"
+# Those that it adds to each worker.
+ATTACH = "stencil_attach"
+MASK_LOGITS = "stencil_mask_logits"
+SCHEDULER = "triton_stencil.plugin.scheduler.build"
+
+
+def extension_name(user_extension: str | None) -> str:
+    """The name that vLLM resolves to our worker extension, on top of the user's if there is one."""
+    name = "Extension" + (f"+{user_extension}".replace(".", "/") if user_extension else "")
+    return f"triton_stencil.plugin.worker.{name}"
+
+
+class Retraction(NamedTuple):
+    """What a request needs in order to go on from an earlier one."""
+
+    kept: list[int]  # The answer's tokens so far. They now end the prompt.
+    taken_back: int
+    refused: int
+
+
+@dataclass(frozen=True)
+class DecodingSettings:
+    jump_forward: bool = True
+    drafts: bool = True
+    user_scheduler: str | None = None
+
+
+@dataclass
+class Counters:
+    """Totals since the engine started."""
+
+    model_steps: int = 0
+    # Model steps, counted once for each request that took part.
+    request_steps: int = 0
+    tokens_jumped: int = 0
+    tokens_drafted: int = 0
+    drafts_accepted: int = 0
