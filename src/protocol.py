@@ -9,6 +9,7 @@ KEY = "stencil"
 # Stop reasons. A user's stop string cannot hold a NUL, so it is never taken for one of these.
 WHOLE_AT_LIMIT = "\0whole"
 DEAD_END = "\0dead end: "
+FAULT = "\0fault: "  # With the name of an exception in our own code.
 NUMBER_TOO_LONG = "\0number too long"
 # With a count and the token that was refused: the answer is to go on from that many tokens back.
 RETRACT = "\0retract "
