@@ -7,7 +7,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from support.server import MODEL
+from support.server import GPU_SHARE, MODEL
 
 TINY = {
     "hidden_size": 256,
@@ -47,7 +47,7 @@ def tiny_llama(folder, thinks=False, extra_token="<file_sep>"):
     config = json.loads((source / "config.json").read_text()) | TINY
     config.pop("head_dim", None)
     (folder / "config.json").write_text(json.dumps(config))
-    return {"model": str(folder), "load_format": "dummy"}
+    return {"model": str(folder), "load_format": "dummy"} | GPU_SHARE
 
 
 def random_model(folder, family, **options):
@@ -87,7 +87,7 @@ def tiny_mistral(folder, version):
     config = {"architectures": ["MistralForCausalLM"], "model_type": "mistral", **TINY}
     config |= {"vocab_size": 131072 if version else 32768, "sliding_window": None}
     (folder / "config.json").write_text(json.dumps(config))
-    return {"model": str(folder), "load_format": "dummy", "tokenizer_mode": "mistral"}
+    return {"model": str(folder), "load_format": "dummy", "tokenizer_mode": "mistral"} | GPU_SHARE
 
 
 def lora_adapter(folder):

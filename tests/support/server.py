@@ -1,6 +1,7 @@
 """A real `stencil serve`, and clients for it."""
 
 import json
+import os
 import queue
 import re
 import sys
@@ -17,8 +18,13 @@ import tritonclient.grpc as triton
 from triton_stencil.launch import processes
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ON_GPU = os.environ.get("STENCIL_DEVICE") == "gpu"  # ./run sets it.
 # float32, so that greedy text does not depend on how tokens fall into steps.
 SETTINGS = {"model": MODEL, "dtype": "float32", "max_model_len": 2048}
+# By default an engine takes nearly all of a GPU, and some tests load two models at once.
+GPU_SHARE = {"gpu_memory_utilization": 0.3} if ON_GPU else {}
+if ON_GPU:  # FlashAttention and FlashInfer refuse float32. The differential test runs on them.
+    SETTINGS |= GPU_SHARE | {"attention_backend": "TRITON_ATTN"}
 PATIENCE = 180
 
 

@@ -1,0 +1,102 @@
+"""Real vLLM engines in this process, on the model runner and scheduling that a GPU would use.
+
+The model runner is chosen when vLLM is imported, so each set-up needs a process of its own.
+"""
+
+import os
+import types
+from importlib.util import find_spec
+from pathlib import Path
+
+from support.server import ON_GPU
+
+VLLM = Path(find_spec("vllm").origin).parent
+# The model runners of this release. The first is the quickest on a CPU.
+RUNNERS = ["v1", "v2"] if (VLLM / "v1/worker/gpu_model_runner.py").exists() else ["v2"]
+
+
+def emulate_gpu_scheduling(runner, asynchronous):
+    """On a CPU, vLLM runs Model Runner V2 and async scheduling only when it is made to.
+
+    `runner` is "v1" or "v2". Call this before vLLM is imported.
+    """
+    os.environ |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1"}
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(runner == "v2"))
+    if ON_GPU:
+        return
+    os.environ["VLLM_CPU_KVCACHE_SPACE"] = "1"
+    if runner == "v2":
+        _interpret_triton_kernels()
+    from vllm.platforms.cpu import CpuPlatform
+
+    update = CpuPlatform.check_and_update_config
+
+    def keep_async(config):
+        update(config)
+        config.scheduler_config.async_scheduling = asynchronous
+
+    CpuPlatform.check_and_update_config = staticmethod(keep_async)
+
+
+def _interpret_triton_kernels():
+    os.environ["TRITON_INTERPRET"] = "1"
+    import triton.backends
+    from triton.runtime import interpreter
+
+    driver = types.SimpleNamespace(is_active=lambda: False)
+    triton.backends.backends["cpu"] = types.SimpleNamespace(driver=driver, compiler=None)
+
+    # The interpreter swaps all of `triton.language` for its own at every call of a kernel or a
+    # helper, which takes longer than running them. Nothing is compiled here, so once is enough.
+    patch, patched = interpreter._patch_lang, set()
+
+    def patch_once(function):
+        if function not in patched:
+            patched.add(function)
+            patch(function)
+        return types.SimpleNamespace(restore=lambda: None)
+
+    interpreter._patch_lang = patch_once
+    from vllm.v1.sample.ops import topk_topp_sampler as sampler
+
+    sampler.HAS_TRITON = False
+    sampler.apply_top_k_top_p_cpu = sampler.apply_top_k_top_p_pytorch
+
+
+def attach(llm):
+    """What the server does to an engine once it is built."""
+    from triton_stencil.protocol import ATTACH, MASK_LOGITS
+
+    llm.collective_rpc(ATTACH)
+    llm.collective_rpc(MASK_LOGITS)
+
+
+def stencil_engine(settings, **own):
+    """An `LLMEngine` with the plug-in. `own` is what model.json has under "stencil"."""
+    from vllm.v1.engine.llm_engine import LLMEngine
+
+    from triton_stencil import compat
+    from triton_stencil.engine.limits import make_room_for_bad_words
+    from triton_stencil.engine.settings import OwnSettings, Settings
+
+    make_room_for_bad_words()
+    llm = LLMEngine.from_engine_args(Settings(OwnSettings(**own), settings).engine_arguments())
+    attach(llm)
+    compat.frontend.skip_constraint_validation(llm)
+    return llm
+
+
+def stock_engine(settings):
+    """An `LLMEngine` with nothing of Stencil in it."""
+    import torch
+    from vllm.engine.arg_utils import EngineArgs
+    from vllm.v1.engine.llm_engine import LLMEngine
+
+    if not ON_GPU:  # There, compiling takes minutes.
+        torch.compiler.set_stance("force_eager")
+    return LLMEngine.from_engine_args(EngineArgs(**{"enforce_eager": not ON_GPU} | settings))
+
+
+def scheduler_of(llm):
+    return llm.engine_core.engine_core.scheduler
