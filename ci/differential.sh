@@ -1,12 +1,26 @@
 #!/usr/bin/env bash
 # Compares jump-forward with plain decoding on every model runner and kind of scheduling.
 # Run as: ./run ci/differential.sh [DIR]. With DIR it also builds vLLM 0.36 there, and runs on that.
+# On a CPU it compares tokens in float32. On a GPU it compares logprobs in bfloat16.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-compare() { echo "== $*"; "$1" tests/plugin/differential.py "${@:2}" 2>&1 | grep -E '^\{|Error'; }
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+failed=0
 
-if python -c 'import sys, vllm.v1.worker.gpu_model_runner' 2>/dev/null; then
+# Plain answers are recorded once, for all set-ups. A failure does not stop the others.
+compare() {
+  echo "== $* (at $SECONDS s)"
+  if ! "$1" tests/plugin/differential.py "${@:2}" --records "$scratch/plain" 2>"$scratch/log" |
+    grep '^{'; then
+    tail -n 30 "$scratch/log"
+    echo "FAILED: $*"
+    failed=1
+  fi
+}
+
+if PYTHONPATH=tests python -c 'from support.engines import RUNNERS; exit("v1" not in RUNNERS)'; then
   compare python v1 sync
   compare python v1 async
   compare python v1 sync --speculative
@@ -17,7 +31,9 @@ compare python v2 async
 
 if [ $# -gt 0 ]; then
   python ci/releases.py --keep "$1" --build-only 0.36.0
-  export VLLM_TARGET_DEVICE=cpu CUDA_VISIBLE_DEVICES=
+  export STENCIL_DEVICE=cpu VLLM_TARGET_DEVICE=cpu CUDA_VISIBLE_DEVICES=
+  export PYTHONPATH=$PWD/.venv/typed # This checkout's code, whichever one DIR was built from.
   compare "$1/0.36.0/bin/python" v2 sync
   compare "$1/0.36.0/bin/python" v2 async
 fi
+exit $failed

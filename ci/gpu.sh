@@ -6,7 +6,9 @@ cd "$(dirname "$0")/.."
 
 nvidia-smi -L
 export STENCIL_DEVICE=gpu
-./run pytest -m 'long or not long'
+# First, since the rest means little if it fails. In bfloat16, because FlashAttention refuses float32:
+# logprobs are compared within a tolerance, and an answer may change only at a near tie.
 ./run ci/differential.sh
+./run pytest -m 'long or not long'
 ./run stencil bench --full --json "$out/bench.json" --chart "$out/bench.png"
 ./run python ci/overhead.py

@@ -1,291 +1,414 @@
-"""Compares jump-forward and drafts with plain decoding, in float32, in one real vLLM engine.
+"""Compares jump-forward and drafts with plain decoding, in real vLLM engines.
 
-Usage: python differential.py {v1,v2} {sync,async} [--speculative] [--model FOLDER] [SCENARIO...]
+Stencil answers each scenario first. Plain decoding then answers the same prompts: stock vLLM where
+it can, and Stencil without jumps where it cannot. The engines run one after another.
 
-The model runner is chosen when vLLM is imported, so each set-up needs a process of its own.
+In float32 the tokens must be the same. In bfloat16, rounding depends on how tokens fall into steps,
+so an answer may leave the plain one, but only for a token that plain decoding ranks nearly as high.
 """
 
 import argparse
 import dataclasses
+import hashlib
 import json
 import math
+import multiprocessing
 import os
+import pickle
 import sys
-import types
-from collections import Counter
+import tempfile
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from support.schemas import PERSON, PERSON_PROMPT, TICKET, TICKET_PROMPT, chat, record, string
-from support.server import SETTINGS
+from support.engines import (
+    RUNNERS,
+    VLLM,
+    emulate_gpu_scheduling,
+    scheduler_of,
+    stencil_engine,
+    stock_engine,
+)
+from support.scenarios import ABORTS, BLOCK, CONTEXT, FOLLOW_UP, FOLLOWED_UP, ONE_BY_ONE, SCENARIOS
+from support.schemas import chat
+from support.server import GPU_SHARE, MODEL, ON_GPU
 from triton_stencil.bench.workloads import read_workloads
+from triton_stencil.launch.triton import ENGINE_DEFAULTS
 
-CONTEXT = 320
-INT = {"type": "integer"}
-COMMAND = 'root ::= "git " ("commit" | "rebase") " --interactive " [a-z]{1,6} " --no-verify"'
-LONG_PROMPT = chat("The weather was mild that day. " * 14 + "Triage as JSON: my card was declined.")
-STORY = record(story={"type": "string", "minLength": 120, "maxLength": 160}, happy_ending=string(9))
-
-
-def ticket(prompt=TICKET_PROMPT, **more):
-    return prompt, {"guided_json": TICKET, **more}
-
-
-def person(**more):
-    return PERSON_PROMPT, {"guided_json": PERSON, **more}
-
-
-def padded(free_tokens):
-    """A prompt that leaves only this much of the context."""
-    return " a" * (CONTEXT - free_tokens)
-
-
-SCENARIOS = {
-    "schema": [ticket()],
-    "copied values": [person()],
-    "optional keys": [(PERSON_PROMPT, {"guided_json": {**PERSON, "required": ["employer"]}})],
-    "ended numbers": [
-        ('{"a": {"n": 3, "m": 25}, "b": 6}\n' * 4, {"guided_json": record(a=record(n=INT), b=INT)}),
-        ('{"n": 3, "m": 25}\n' * 4, {"guided_json": record(n=INT)}),
-        ('{"n": 4.5, "m": 7}\n' * 4, {"guided_json": record(n=INT, m=INT)}),
-    ],
-    "gbnf": [(chat("Rebase on main."), {"guided_grammar": COMMAND})],
-    "wholly forced": [("Hi", {"guided_choice": ["the only possible answer"]})],
-    "multi-byte": [
-        (
-            "Hi",
-            {"guided_json": record(città={"enum": ["東京都🗼です", "Łódź 🚂"]}, größe=string(4))},
-        ),
-        ("Hi", {"guided_regex": "é(東|杲)京🗼[a-c]ü{3}"}),
-    ],
-    "seeds": [ticket(temperature=1.5, seed=1), person(temperature=1, seed=2, top_k=40)],
-    "several choices": [ticket(temperature=2, seed=3, n=3)],
-    "penalties": [
-        person(presence_penalty=2, frequency_penalty=2),
-        person(repetition_penalty=1.8, logit_bias={"30": 3}),
-    ],
-    "min_tokens": [
-        ("1", {"guided_regex": "(one two three )+", "min_tokens": 10, "max_tokens": 14})
-    ],
-    "bad_words": [person(bad_words=["Achterberg", "Middelburg"]), ticket(bad_words=["_review"])],
-    "many bad_words": [("1 2 3", {"bad_words": [f"word{n}" for n in range(256)], "max_tokens": 2})],
-    "stop": [person(stop_token_ids=[1002, 79])],
-    "max_tokens": [ticket(max_tokens=limit) for limit in (1, 2, 3, 9, 12)],
-    "context limit": [ticket(padded(free)) for free in (1, 3, 10)],
-    "logprobs": [ticket(logprobs=2), person(logprobs=1), ticket()],
-    "chunked prefill": [ticket(LONG_PROMPT, temperature=1, seed=4), ticket(LONG_PROMPT)],
-    "prefix cache": [ticket(padded(CONTEXT - 126))] * 2,
-    "neighbours": [
-        person(),
-        (chat("Say 'red green blue' four times."), {"max_tokens": 20}),
-        ("one two three four one two three", {"max_tokens": 12, "temperature": 0.5, "seed": 5}),
-    ],
-    "preemption": [(f"{n}{padded(CONTEXT - 20)}", {"guided_json": STORY}) for n in range(2)]
-    + [ticket(f"{n}{padded(CONTEXT - 120)}") for n in range(4)],
-    "cancellation": [person(), ticket(), ticket(), ticket()],
+# How far two logprobs may be apart. A bfloat16 logit between 16 and 32 is a multiple of 0.125.
+TOLERANCE = {"float32": 2e-3, "bfloat16": 0.5}
+# How many tokens plain decoding ranks at each place, where near ties are allowed.
+RANKED = 20
+# The constraints for which vLLM's llguidance backend makes our masks, with its names for them.
+STOCK_CONSTRAINTS = {
+    "guided_regex": "regex",
+    "guided_choice": "choice",
+    "guided_grammar": "grammar",
 }
-# Requests to abort, by the number of the step after which it happens.
-ABORTS = {"cancellation": {1: 1, 2: 2, 3: 3}}
 
 
-def emulate_gpu_scheduling(runner, asynchronous):
-    """On a CPU, vLLM runs Model Runner V2 and async scheduling only when it is made to."""
-    os.environ |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1"}
-    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
-    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = str(int(runner == "v2"))
-    import torch
+@dataclass(frozen=True)
+class Setup:
+    side: str  # "fast", "no jumps" or "stock"
+    runner: str
+    model: str
+    dtype: str
+    asynchronous: bool = False
+    speculative: bool = False
 
-    if torch.cuda.is_available():
-        return
-    os.environ["VLLM_CPU_KVCACHE_SPACE"] = "1"
-    if runner == "v2":
-        os.environ["TRITON_INTERPRET"] = "1"
-        import triton.backends
+    @property
+    def is_exact(self):
+        return self.dtype == "float32"
 
-        driver = types.SimpleNamespace(is_active=lambda: False)
-        triton.backends.backends["cpu"] = types.SimpleNamespace(driver=driver, compiler=None)
-        from vllm.v1.sample.ops import topk_topp_sampler as sampler
+    def settings(self):
+        settings = {"model": self.model, "dtype": self.dtype, "async_scheduling": self.asynchronous}
+        # So little room that prefills are chunked and requests preempted.
+        settings |= {"max_model_len": CONTEXT, "max_num_batched_tokens": 96, "max_num_seqs": 24}
+        settings |= {"block_size": BLOCK, "num_gpu_blocks_override": 7} | GPU_SHARE
+        if not self.is_exact:  # A tie is between tokens that the mask allows, after penalties.
+            settings["logprobs_mode"] = "processed_logprobs"
+        if self.speculative and self.asynchronous:  # "ngram" would turn that off.
+            itself = {"method": "draft_model", "model": self.model}
+            settings["speculative_config"] = itself | {"num_speculative_tokens": 2}
+        elif self.speculative:
+            ngram = {"method": "ngram", "prompt_lookup_min": 1, "prompt_lookup_max": 3}
+            settings["speculative_config"] = ngram | {"num_speculative_tokens": 3}
+        return settings
 
-        sampler.HAS_TRITON = False
-        sampler.apply_top_k_top_p_cpu = sampler.apply_top_k_top_p_pytorch
-    from vllm.platforms.cpu import CpuPlatform
+    def fitted(self, sampling):
+        """The sampling parameters, less those that cannot be compared in this set-up."""
+        sampling = {"temperature": 0, **sampling}
+        # A speculator's draws depend on what it drafted, and logprobs do not show a draw's ties.
+        if self.speculative or not self.is_exact:
+            sampling["temperature"] = 0
+        refused = ("logit_bias", "top_k") if self.speculative else ()
+        return {key: value for key, value in sampling.items() if key not in refused}
 
-    update = CpuPlatform.check_and_update_config
+    def plain_side(self, sampling):
+        """The set-up that gives the right answer to such a request."""
+        draws = sampling["temperature"] > 0
+        # Each runner draws in its own way. A greedy answer is the same on all of them.
+        runner = self.runner if draws else RUNNERS[0]
+        # We force JSON in the answer's own layout, and under V1 we seed a draw by its position.
+        kinds = {key for key in sampling if key.startswith("guided_")}
+        needs_ours = not kinds <= STOCK_CONSTRAINTS.keys() or (draws and runner == "v1")
+        return Setup("no jumps" if needs_ours else "stock", runner, self.model, self.dtype)
 
-    def keep_async(config):
-        update(config)
-        config.scheduler_config.async_scheduling = asynchronous
 
-    CpuPlatform.check_and_update_config = staticmethod(keep_async)
+@dataclass(frozen=True)
+class Question:
+    prompt: list[int]
+    sampling: dict
+    choice: int = 0
+
+
+@dataclass
+class Answer:
+    tokens: list[int] = field(default_factory=list)
+    # For each token, the logprobs of its candidates, if they were asked for.
+    logprobs: list[dict[int, float]] = field(default_factory=list)
+    ending: tuple = ()
+    cached_tokens: int = 0
 
 
 class Engine:
-    def __init__(self, model, asynchronous, speculative):
-        from vllm.v1.engine.llm_engine import LLMEngine
+    """Steps an engine until it has answered. A subclass says how a question is put to it."""
 
-        from triton_stencil import compat
+    def __init__(self, llm):
+        self.llm, self.scheduler = llm, scheduler_of(llm)
+        self.questions, self.answers, self.preempted = {}, {}, set()
+        self.steps = 0
+
+    def answer(self, questions, aborts=None):
+        """Start them together. `aborts` maps a number of steps to the one to abort after it."""
+        ids = [str(len(self.questions) + n) for n in range(len(questions))]
+        for id, question in zip(ids, questions, strict=True):
+            self.questions[id], self.answers[id] = question, Answer()
+            self.start(id)
+        aborts, first_step = dict(aborts or {}), self.steps
+        while self.llm.has_unfinished_requests():
+            self.step()
+            if index := aborts.pop(self.steps - first_step, None):
+                self.llm.abort_request([ids[index]])
+        return [self.answers[id] for id in ids]
+
+    def send(self, id, tokens, params):
+        from vllm.sampling_params import RequestOutputKind
+
+        params.output_kind = RequestOutputKind.FINAL_ONLY
+        self.llm.add_request(id, {"prompt_token_ids": tokens}, params)
+
+    def step(self):
+        outputs = self.llm.step()
+        self.count_step()
+        self.preempted |= {id for id, r in self.scheduler.requests.items() if r.num_preemptions}
+        for output in outputs:
+            answer, (new,) = self.answers[output.request_id], output.outputs
+            answer.tokens += new.token_ids
+            for candidates in new.logprobs or ():
+                answer.logprobs.append({token: c.logprob for token, c in candidates.items()})
+            answer.ending = new.finish_reason, new.stop_reason
+            answer.cached_tokens = output.num_cached_tokens
+            self.finish(output.request_id)
+
+
+class Stock(Engine):
+    def __init__(self, setup):
         from triton_stencil.engine.limits import make_room_for_bad_words
-        from triton_stencil.engine.settings import OwnSettings, Settings
-        from triton_stencil.plugin.constrained import Constrained
-        from triton_stencil.protocol import ATTACH
 
-        # So little room that prefills are chunked and requests preempted.
-        tight = {"max_model_len": CONTEXT, "max_num_batched_tokens": 96, "max_num_seqs": 24}
-        tight |= {"block_size": 128, "num_gpu_blocks_override": 7}
-        settings = SETTINGS | tight | {"model": model, "async_scheduling": asynchronous}
-        if speculative:
-            ngram = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1}
-            settings["speculative_config"] = ngram | {"prompt_lookup_max": 3}
-            if asynchronous:  # "ngram" would turn that off.
-                itself = {"method": "draft_model", "model": model}
-                settings["speculative_config"] = itself | {"num_speculative_tokens": 2}
-        make_room_for_bad_words()
-        self.llm = LLMEngine.from_engine_args(Settings(OwnSettings(), settings).engine_arguments())
-        self.llm.collective_rpc(ATTACH)
-        compat.frontend.skip_constraint_validation(self.llm)
-        self.scheduler = self.llm.engine_core.engine_core.scheduler
-        self.fast = type(self.scheduler)
-        self.plain = type("Plain", (Constrained, self.fast.__bases__[1]), {})
-        assert self.scheduler.scheduler_config.async_scheduling == asynchronous
-        self.preemptions = 0
-        preempt = self.scheduler._preempt_request
+        make_room_for_bad_words()  # It only sets vLLM's environment variables.
+        backend = {"structured_outputs_config": {"backend": "guidance"}}
+        super().__init__(stock_engine(setup.settings() | backend))
 
-        def count_preemption(*args, **kwargs):
-            self.preemptions += 1
-            return preempt(*args, **kwargs)
+    def start(self, id):
+        from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
-        self.scheduler._preempt_request = count_preemption
-        self.sent, self.jobs = 0, {}
+        fields = dict(self.questions[id].sampling)
+        for ours, theirs in STOCK_CONSTRAINTS.items():
+            if ours in fields:
+                fields["structured_outputs"] = StructuredOutputsParams(**{theirs: fields.pop(ours)})
+                fields.setdefault("max_tokens", None)
+        self.send(id, self.questions[id].prompt, SamplingParams(**fields))
 
-    def streamline(self):
-        """It cannot be undone, so plain decoding has to come first."""
-        from triton_stencil.protocol import MASK_LOGITS
+    def count_step(self):
+        self.steps += bool(self.scheduler.running or self.scheduler.finished_req_ids)
 
-        self.llm.collective_rpc(MASK_LOGITS)
-        self.rows = Counter()
-        (model,) = self.llm.apply_model(lambda model: model)
-        model.logits_processor.register_forward_pre_hook(
-            lambda _, inputs: self.rows.update(all_logits=len(inputs[1]))
-        )
+    def finish(self, id):
+        pass
 
-    def submit(self, prompt, sampling):
+
+class Stencil(Engine):
+    def __init__(self, setup):
+        super().__init__(stencil_engine(setup.settings(), jump_forward=setup.side == "fast"))
+        assert self.scheduler.scheduler_config.async_scheduling == setup.asynchronous
+
+    def start(self, id, retraction=None):
         from triton_stencil.constraints.compile import plan_constraint
         from triton_stencil.engine.bad_words import BadWords
         from triton_stencil.engine.job import Job
+        from triton_stencil.engine.params import sampling_params
         from triton_stencil.matching.plan import JsonStyle
         from triton_stencil.request.generation import parse_request
 
-        sampling = {"temperature": 0, **sampling}
-        if self.llm.vllm_config.speculative_config:
-            # These two are refused beside it, and its draws depend on what was drafted.
-            sampling = {**sampling, "logit_bias": None, "top_k": None, "temperature": 0}
-        inputs = {"text_input": prompt, "sampling_parameters": json.dumps(sampling)}
+        question = self.questions[id]
+        text = self.llm.tokenizer.decode(question.prompt)
+        inputs = {"text_input": text, "sampling_parameters": json.dumps(question.sampling)}
         request = parse_request(inputs, "", JsonStyle())
-        spec = request.spec
-        plan = spec and plan_constraint(spec.constraint, self.scheduler.vocabulary)
+        plan = request.spec and plan_constraint(request.spec.constraint, self.scheduler.vocabulary)
         words = BadWords.of(request.sampling.bad_words or [], self.llm.tokenizer)
-        for choice in range(request.sampling.n):
-            self.sent += 1
-            self.jobs[str(self.sent)] = Job(request, prompt, plan, bad_words=words), choice
-            self.start(str(self.sent), None)
-            yield str(self.sent)
+        job = Job(request, text, plan, bad_words=words)
+        params = sampling_params(job, question.choice, 0, retraction)
+        self.send(id, question.prompt + self.answers[id].tokens, params)
 
-    def start(self, id, retraction):
-        from vllm.sampling_params import RequestOutputKind
+    def count_step(self):
+        self.steps = self.scheduler.counters.model_steps
 
-        from triton_stencil.engine.params import sampling_params
-
-        job, choice = self.jobs[id]
-        params = sampling_params(job, choice, 0, retraction)
-        params.output_kind = RequestOutputKind.FINAL_ONLY
-        tokens = self.llm.tokenizer.encode(job.prompt) + (retraction.kept if retraction else [])
-        self.llm.add_request(id, {"prompt_token_ids": tokens}, params)
-
-    def step(self, done):
-        """Put finished completions into `done`. One that is retracted goes on, as in the server."""
+    def finish(self, id):
+        """An answer that is retracted goes on, as in the server."""
         from triton_stencil.engine.outputs import retracted
 
-        for output in self.llm.step():
-            id, (new,) = output.request_id, output.outputs
-            if earlier := done.get(id):
-                new.token_ids = [*earlier.token_ids, *new.token_ids]
-                new.logprobs = new.logprobs and [*earlier.logprobs, *new.logprobs]
-            done[id] = new
-            if retraction := retracted(list(new.token_ids), new.stop_reason):
-                new.token_ids, new.logprobs = (
-                    retraction.kept,
-                    (new.logprobs or [])[: len(retraction.kept)],
-                )
-                self.start(id, retraction)
-
-    def run(self, name, fast):
-        """Return each request's completion, and the number of model steps."""
-        self.scheduler.__class__ = self.fast if fast else self.plain
-        self.llm.reset_prefix_cache()
-        self.preemptions, start = 0, self.scheduler.counters.model_steps
-        requests, aborts, done = SCENARIOS[name], dict(ABORTS.get(name, {})), {}
-        ids = []
-        for batch in [[r] for r in requests] if name == "prefix cache" else [requests]:
-            ids += [id for request in batch for id in self.submit(*request)]
-            while self.llm.has_unfinished_requests():
-                self.step(done)
-                if index := aborts.pop(self.scheduler.counters.model_steps - start, None):
-                    self.llm.abort_request([ids[index]])
-        for _ in range(3):  # Steps in flight, and the news of what has finished.
-            self.llm.step()
-        kept = [id for index, id in enumerate(ids) if index not in ABORTS.get(name, {}).values()]
-        return [done[id] for id in kept], self.scheduler.counters.model_steps - start
+        answer = self.answers[id]
+        if retraction := retracted(answer.tokens, answer.ending[1]):
+            del answer.tokens[len(retraction.kept) :], answer.logprobs[len(retraction.kept) :]
+            self.start(id, retraction)
 
 
-def differences(plain, fast):
-    for expected, got in zip(plain, fast, strict=True):
-        for field in ("text", "finish_reason", "stop_reason"):
-            if getattr(expected, field) != getattr(got, field):
-                yield f"{field}: {getattr(got, field)!r}, not {getattr(expected, field)!r}"
-        if list(expected.token_ids) != list(got.token_ids):
-            yield f"tokens: {got.token_ids}, not {expected.token_ids}"
-        elif expected.logprobs:
-            for token, want, have in zip(
-                got.token_ids, expected.logprobs, got.logprobs, strict=True
-            ):
-                if not math.isclose(want[token].logprob, have[token].logprob, abs_tol=2e-3):
-                    yield f"logprob of {token}: {have[token].logprob}, not {want[token].logprob}"
+@dataclass
+class Run:
+    """What the fast side did with one scenario."""
+
+    # The questions that were put together, with their answers.
+    batches: list[list[tuple[Question, Answer]]] = field(default_factory=list)
+    counters: Counter = field(default_factory=Counter)
+    problems: list[str] = field(default_factory=list)
 
 
-def main():
+def run_fast(setup, scenarios):
+    emulate_gpu_scheduling(setup.runner, setup.asynchronous)
+    engine, rows = Stencil(setup), Counter()
+    (model,) = engine.llm.apply_model(lambda model: model)
+    model.logits_processor.register_forward_pre_hook(
+        lambda _, inputs: rows.update(all_logits=len(inputs[1]))
+    )
+
+    def totals():
+        return Counter(dataclasses.asdict(engine.scheduler.counters)) + rows
+
+    runs = {}
+    for name, requests in scenarios.items():
+        before = totals()
+        runs[name] = run_scenario(engine, setup, name, requests)
+        runs[name].counters = totals() - before
+    return runs
+
+
+def run_scenario(engine, setup, name, requests):
+    run, aborts = Run(), ABORTS.get(name, {})
+    engine.llm.reset_prefix_cache()
+    engine.preempted.clear()
+
+    def ask(questions):
+        pairs = zip(questions, engine.answer(questions, aborts), strict=True)
+        run.batches.append([pair for n, pair in enumerate(pairs) if n not in aborts.values()])
+        return run.batches[-1]
+
+    questions = [
+        Question(engine.llm.tokenizer.encode(prompt), setup.fitted(sampling), choice)
+        for prompt, sampling in requests
+        for choice in range(sampling.get("n", 1))
+    ]
+    for batch in [[q] for q in questions] if name in ONE_BY_ONE else [questions]:
+        answered = ask(batch)
+    if name in FOLLOWED_UP:
+        again = ask([Question(q.prompt + a.tokens, setup.fitted(FOLLOW_UP)) for q, a in answered])
+        for (question, _), (_, answer) in zip(answered, again, strict=True):
+            if answer.cached_tokens <= len(question.prompt):
+                run.problems.append("no generated token was read from the prefix cache")
+    for _ in range(3):  # Steps in flight, and the news of what has finished.
+        engine.step()
+    if name == "preemption" and not engine.preempted:
+        run.problems.append("nothing was preempted")
+    if engine.scheduler.kv_cache_manager.usage or engine.scheduler.requests:
+        run.problems.append("KV blocks or requests were left behind")
+    return run
+
+
+def record_plain(setup, batches):
+    """Write each batch's answers, and the number of steps that they took, to its file."""
+    emulate_gpu_scheduling(setup.runner, setup.asynchronous)
+    engine = (Stock if setup.side == "stock" else Stencil)(setup)
+    for path, questions in batches.items():
+        if not setup.is_exact:
+            questions = [replace(q, sampling=q.sampling | {"logprobs": RANKED}) for q in questions]
+        engine.llm.reset_prefix_cache()
+        first_step = engine.steps
+        answers = [dataclasses.astuple(answer) for answer in engine.answer(questions)]
+        path.write_bytes(pickle.dumps((answers, engine.steps - first_step)))
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def shares(setup, batch, records):
+    """Split a batch by plain side. Yield each side, its record's file, and its part."""
+    parts = defaultdict(list)
+    for question, answer in batch:
+        parts[setup.plain_side(question.sampling)].append((question, answer))
+    for side, part in parts.items():
+        asked = repr((VLLM, side, [question for question, _ in part]))
+        yield side, records / hashlib.sha256(asked.encode()).hexdigest(), part
+
+
+def record_what_is_missing(setup, runs, records):
+    missing = defaultdict(dict)
+    for batch in (batch for run in runs.values() for batch in run.batches):
+        for side, path, part in shares(setup, batch, records):
+            if not path.exists():
+                missing[side][path] = [question for question, _ in part]
+    for side, batches in missing.items():
+        in_new_process(record_plain, side, batches)
+
+
+@dataclass
+class Comparison:
+    """Of one scenario's answers with plain decoding's."""
+
+    dtype: str
+    problems: list[str]
+    tokens_compared: int = 0
+    logprob_error: float = 0.0
+    # For each answer that left the plain one, how much lower plain decoding ranked its token.
+    ties: list[float] = field(default_factory=list)
+
+    def add(self, plain, fast):
+        pairs = list(zip(plain.tokens, fast.tokens, strict=False))
+        same = next((n for n, (want, got) in enumerate(pairs) if want != got), len(pairs))
+        self.tokens_compared += same
+        for n, token in enumerate(fast.tokens[:same] if fast.logprobs else ()):
+            want, got = plain.logprobs[n][token], fast.logprobs[n][token]
+            self.logprob_error = max(self.logprob_error, round(abs(want - got), 5))
+            if not math.isclose(want, got, abs_tol=TOLERANCE[self.dtype]):
+                self.problems.append(f"logprob of {token}: {got}, not {want}")
+        if same < len(pairs) and self.dtype != "float32":
+            ranked, (want, got) = plain.logprobs[same], pairs[same]
+            self.ties.append(round(ranked[want] - ranked.get(got, -math.inf), 5))
+            if not self.ties[-1] <= TOLERANCE[self.dtype]:
+                self.problems.append(f"token {same}: {got} is {self.ties[-1]} below {want}")
+        elif fast.tokens != plain.tokens:
+            self.problems.append(f"tokens: {fast.tokens}, not {plain.tokens}")
+        elif fast.ending != plain.ending:
+            self.problems.append(f"ending: {fast.ending}, not {plain.ending}")
+
+
+def judge(setup, run, records):
+    comparison, plain_steps, sides = Comparison(setup.dtype, run.problems), 0, set()
+    for batch in run.batches:
+        longest = 0
+        for side, path, part in shares(setup, batch, records):
+            answers, steps = pickle.loads(path.read_bytes())
+            longest = max(longest, steps)
+            sides.add(side.side)
+            for plain, (question, fast) in zip(answers, part, strict=True):
+                if "logprobs" in question.sampling and len(fast.logprobs) != len(fast.tokens):
+                    comparison.problems.append("not every token has a logprob")
+                else:
+                    comparison.add(Answer(*plain), fast)
+        plain_steps += longest
+    result = {"against": sorted(sides), "plain": plain_steps, "fast": run.counters["model_steps"]}
+    result |= {name: run.counters[name] for name in ("tokens_jumped", "drafts_accepted")}
+    return result | dataclasses.asdict(comparison)
+
+
+def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runner", choices=["v1", "v2"])
     parser.add_argument("scheduling", choices=["sync", "async"])
     parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
     parser.add_argument("--speculative", action="store_true")
-    parser.add_argument("--model", default=SETTINGS["model"])
+    parser.add_argument("--model", default=MODEL)
+    # FlashAttention and FlashInfer refuse float32.
+    parser.add_argument("--dtype", choices=TOLERANCE, default="bfloat16" if ON_GPU else "float32")
+    parser.add_argument(
+        "--records",
+        type=Path,
+        help="keep the plain answers in this folder, for other set-ups of the same code to reuse",
+    )
     parser.add_argument(
         "--workloads", type=Path, help="run the structured ones of this file instead"
     )
-    arguments = parser.parse_intermixed_args()
-    if arguments.workloads:
-        workloads = read_workloads(arguments.workloads, ["structured"])
-        SCENARIOS.update({w.id: [(chat(w.prompt), w.parameters())] for w in workloads})
-        arguments.scenarios = [workload.id for workload in workloads]
-    asynchronous = arguments.scheduling == "async"
-    emulate_gpu_scheduling(arguments.runner, asynchronous)
-    engine = Engine(arguments.model, asynchronous, arguments.speculative)
-    failed = False
-    expected = {name: engine.run(name, fast=False) for name in arguments.scenarios}
-    engine.streamline()
-    for name, (plain, plain_steps) in expected.items():
-        fast, fast_steps = engine.run(name, fast=True)
-        problems = list(differences(plain, fast))
-        if name == "preemption" and not engine.preemptions:
-            problems.append("nothing was preempted")
-        if engine.scheduler.kv_cache_manager.usage or engine.scheduler.out_of_date:
-            problems.append("state was left behind")
-        failed |= bool(problems)
-        result = {"scenario": name, "plain": plain_steps, "fast": fast_steps, "problems": problems}
-        print(json.dumps(result), flush=True)
-    print(json.dumps(dataclasses.asdict(engine.scheduler.counters) | engine.rows))
-    return failed
+    return parser.parse_intermixed_args()
+
+
+def guided(sampling):
+    """A workload's parameters, with its constraint spelled as the scenarios spell theirs."""
+    constraint = sampling.pop("structured_outputs")
+    return sampling | {f"guided_{kind}": source for kind, source in constraint.items()}
+
+
+def main():
+    given = parse_arguments()
+    os.environ.update(ENGINE_DEFAULTS | os.environ)  # For the engines' processes.
+    asynchronous = given.scheduling == "async"
+    setup = Setup("fast", given.runner, given.model, given.dtype, asynchronous, given.speculative)
+    scenarios = {name: SCENARIOS[name] for name in given.scenarios}
+    if given.workloads:
+        workloads = read_workloads(given.workloads, ["structured"])
+        scenarios = {w.id: [(chat(w.prompt), guided(w.parameters()))] for w in workloads}
+    runs = in_new_process(run_fast, setup, scenarios)
+    with tempfile.TemporaryDirectory() as scratch:
+        records = given.records or Path(scratch)
+        records.mkdir(parents=True, exist_ok=True)
+        record_what_is_missing(setup, runs, records)
+        results = [{"scenario": name} | judge(setup, run, records) for name, run in runs.items()]
+    totals = sum((run.counters for run in runs.values()), Counter())
+    for line in [*results, totals]:
+        print(json.dumps(line))
+    return any(result["problems"] for result in results)
 
 
 if __name__ == "__main__":

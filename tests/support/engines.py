@@ -3,6 +3,7 @@
 The model runner is chosen when vLLM is imported, so each set-up needs a process of its own.
 """
 
+import math
 import os
 import types
 from importlib.util import find_spec
@@ -62,6 +63,31 @@ def _interpret_triton_kernels():
 
     sampler.HAS_TRITON = False
     sampler.apply_top_k_top_p_cpu = sampler.apply_top_k_top_p_pytorch
+    from vllm.v1.worker.gpu.sample import gumbel
+
+    gumbel._gumbel_sample_kernel = _InOneBlock(gumbel._gumbel_sample_kernel)
+
+
+class _InOneBlock:
+    """Runs V2's sampling kernel once for a row, and not once for each 1,024 tokens of it.
+
+    The interpreter's time goes by the number of blocks. A token's noise does not depend on them.
+    """
+
+    def __init__(self, kernel):
+        self._kernel = kernel
+
+    def __getitem__(self, grid):
+        rows, blocks = grid
+
+        def launch(best_tokens, stride, best_values, *arguments, BLOCK_SIZE, **options):
+            best_values.fill_(-math.inf)  # For the blocks that no longer run.
+            whole = 1 << (blocks * BLOCK_SIZE - 1).bit_length()
+            self._kernel[rows, 1](
+                best_tokens, stride, best_values, *arguments, BLOCK_SIZE=whole, **options
+            )
+
+        return launch
 
 
 def attach(llm):
