@@ -159,7 +159,7 @@ class CallReader:
         reader = XmlReader(cursor, slot.style, self._add_arguments, True, separators)
         self._add_arguments("{")
         schema = self._calling.arguments[name]
-        yield from reader.members(SchemaSummary(schema, schema))
+        yield from reader.members(SchemaSummary.of(schema))
         if cursor.could_match(reader.opening):
             raise CutOff
         self._add_arguments("}")

@@ -2,20 +2,24 @@
 
 from typing import Any
 
+from triton_stencil.constraints.schema.references import References
+
 # Recursion makes the expansion endless, and a parser looks at only the first levels.
 MAX_NODES = 2000
 MAX_DEPTH = 8
 
 
 def without_references(schema: dict[str, Any]) -> Any:
-    budget = iter(range(MAX_NODES))
+    """A copy with the references of its first levels replaced by what they point to."""
+    references, budget = References(schema), iter(range(MAX_NODES))
 
     def expand(node: Any, depth: int) -> Any:
         if not isinstance(node, dict) or depth > MAX_DEPTH or next(budget, None) is None:
             return node
-        if isinstance(reference := node.get("$ref"), str):
+        if isinstance(node.get("$ref"), str):
             siblings = {key: value for key, value in node.items() if key != "$ref"}
-            return expand(_target(schema, reference) | siblings, depth + 1)
+            target = expand(references.follow(node), depth + 1)
+            return (target if isinstance(target, dict) else {}) | expand(siblings, depth)
         node = dict(node)
         if isinstance(properties := node.get("properties"), dict):
             node["properties"] = {key: expand(one, depth + 1) for key, one in properties.items()}
@@ -27,9 +31,3 @@ def without_references(schema: dict[str, Any]) -> Any:
         return node
 
     return expand(schema, 0)
-
-
-def _target(node: Any, reference: str) -> dict[str, Any]:
-    for step in reference.split("/")[1:]:
-        node = node.get(step) if isinstance(node, dict) else None
-    return node if isinstance(node, dict) else {}

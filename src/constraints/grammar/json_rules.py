@@ -87,7 +87,7 @@ def json_rules(
     """For a schema that `plan_schema` accepts. With `any_order`, required keys may move too."""
     root = exact_json.loads(schema)
     writer = _Writer(style, any_order, MAX_WHITESPACE if max_whitespace is None else max_whitespace)
-    writer.rules["value"] = writer.value(SchemaSummary(root, root), at_root=True)
+    writer.rules["value"] = writer.value(SchemaSummary.of(root), at_root=True)
     writer.finish()
     grammar = Grammar(writer.rules, "value")
     live = rules_that(grammar, lambda body, found: derives(body, found, bool))
@@ -177,7 +177,7 @@ class _Writer:
         most = min(branch.all("maxItems"), default=math.inf)
 
         def item(index: int) -> Node:
-            value = self.value(SchemaSummary(branch.root, branch.item(index)))
+            value = self.value(SchemaSummary(branch.references, branch.item(index)))
             return tree.sequence([self._comma if index else tree.EMPTY, value, self._gap])
 
         single = int(min(max(branch.leading_items, 1), most))
@@ -194,7 +194,7 @@ class _Writer:
 
         def member(key: str | None) -> Node:
             name = self._any_string if key is None else self._listed(key)
-            value = self.value(SchemaSummary(branch.root, branch.member(key)))
+            value = self.value(SchemaSummary(branch.references, branch.member(key)))
             return self._rule(tree.sequence([name, self._colon, value, self._gap]))
 
         members = {key: member(key) for key in branch.keys}

@@ -133,7 +133,7 @@ def _lexeme_of(leaf: Node) -> _Lexeme:
         with naming(leaf):
             schema_checker(leaf.schema)  # An outline takes only a valid schema.
         schema = json.loads(leaf.schema)
-        kinds = SchemaSummary(schema, schema).kinds
+        kinds = SchemaSummary.of(schema).kinds
         return _lexeme(parse("|".join(sorted({_VALUES[kind] for kind in kinds})), "portable"))
     return _Lexeme(repr(leaf), tree.NOTHING)
 

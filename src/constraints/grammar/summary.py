@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
+
+from triton_stencil.constraints.schema.references import References
 
 MAX_BRANCHES = 256
 MAX_VISITS = 2000
@@ -48,7 +49,7 @@ def kind_of(value: Any) -> str:
 class Branch:
     """One alternative: subschemas that all hold."""
 
-    root: Any
+    references: References
     parts: tuple[dict[str, Any], ...]
 
     def all(self, keyword: str) -> list[Any]:
@@ -123,14 +124,19 @@ class Branch:
 
 
 class SchemaSummary:
-    """`schema` is a part of `root`, which has been checked to be a valid schema."""
+    """A subschema as a union of `Branch`es. Its document must be known to be a valid schema."""
 
-    def __init__(self, root: Any, schema: Any) -> None:
-        self.root, self.schema = root, schema
+    def __init__(self, references: References, schema: Any) -> None:
+        self.references, self.schema = references, schema
         self._visits = iter(range(MAX_VISITS))
-        branches = (Branch(root, parts) for parts in self._expand(schema, 0))
+        branches = (Branch(references, parts) for parts in self._expand(schema, 0))
         self.branches = [branch for branch in branches if branch.kinds]
         self.kinds = frozenset[str]().union(*(branch.kinds for branch in self.branches))
+
+    @classmethod
+    def of(cls, root: Any) -> "SchemaSummary":
+        """The summary of a whole parsed document."""
+        return cls(References(root), root)
 
     def of_kind(self, kind: str) -> list[Branch]:
         return [branch for branch in self.branches if kind in branch.kinds]
@@ -145,11 +151,11 @@ class SchemaSummary:
             schemas = [branch.member(key) for branch in declaring]
         else:
             schemas = [branch.member(None) for branch in branches if branch.is_open()]
-        return SchemaSummary(self.root, _combined("anyOf", schemas))
+        return SchemaSummary(self.references, _combined("anyOf", schemas))
 
     def item(self, index: int) -> "SchemaSummary":
         schemas = [branch.item(index) for branch in self.of_kind("array")]
-        return SchemaSummary(self.root, _combined("anyOf", schemas))
+        return SchemaSummary(self.references, _combined("anyOf", schemas))
 
     def _expand(self, schema: Any, depth: int) -> list[tuple[dict[str, Any], ...]]:
         if isinstance(schema, bool):
@@ -167,21 +173,9 @@ class SchemaSummary:
     def _choices(self, schema: dict[str, Any]) -> Iterator[list[Any]]:
         """Lists of subschemas, of which one in each must hold."""
         if "$ref" in schema:
-            yield [self._target(schema["$ref"])]
+            yield [self.references.follow(schema)]
         yield from ([part] for part in schema.get("allOf", ()))
         yield from (schema[keyword] for keyword in ("anyOf", "oneOf") if keyword in schema)
-
-    def _target(self, reference: str) -> Any:
-        if reference != "#" and not reference.startswith("#/"):
-            return None
-        target = self.root
-        for step in unquote(reference).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            try:
-                target = target[int(key) if isinstance(target, list) else key]
-            except (LookupError, TypeError, ValueError):
-                return None
-        return target
 
 
 def _combined(keyword: str, schemas: list[Any]) -> Any:

@@ -164,12 +164,13 @@ def readings(text: str, start: int, notation: str, schema: Any) -> Iterator[tupl
     """Where the elements at `start` may end, with each JSON text that they may stand for."""
     if text[start].isspace():
         return
+    summary = SchemaSummary.of(schema)
     ways: list[dict[str, Any]] = [{}, {"strips": True}, {"prefers_strings": True}]
     for way in ways:
         for markup_follows in (False, True):
             cursor, pieces = Cursor(text, start, ended=True), list[str]()
             reader = XmlReader(cursor, notation, pieces.append, markup_follows, **way)
             with suppress(CutOff):
-                next(reader.members(SchemaSummary(schema, schema)), None)
+                next(reader.members(summary), None)
                 if pieces:
                     yield cursor.at, f"{{{''.join(pieces)}}}"

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -151,11 +152,14 @@ def subschemas(top: Target) -> Iterator[Target]:
 
 
 class Document:
+    """A whole schema, and the one place where its references are resolved. Nothing is fetched."""
+
     def __init__(self, root: Any, draft: int) -> None:
         self.root = Target(root, (), Scope(draft).enter(root))
         self._dynamic: dict[str, dict[str, Target]] = {}
 
     def follow(self, reference: object, place: Place, scope: Scope) -> Target:
+        """Resolve a reference that stands at `place`. Raises `InvalidRequest` if it is broken."""
         if not isinstance(reference, str):
             raise InvalidRequest(f'{pointer(place)}: a reference is a string, such as "#/$defs/A"')
         uri, fragment = _resolve(scope.base, reference)
@@ -175,6 +179,24 @@ class Document:
                 "define it or correct the reference"
             )
         return target
+
+    def referents(self, target: Target) -> Iterator[tuple[str, Target]]:
+        """Each reference keyword of `target`, with what it points to. Broken ones are left out."""
+        for keyword in ("$ref", "$dynamicRef"):
+            if keyword in target.schema:
+                with suppress(InvalidRequest):  # A broken reference is refused where it is used.
+                    yield keyword, self.follow(target.schema[keyword], target.place, target.scope)
+
+    def every_subschema(self) -> list[Target]:
+        """All subschemas, including those that only a reference shows to be schemas."""
+        found: dict[int, Target] = {}
+        tops = [self.root]
+        for top in tops:
+            if id(top.schema) not in found:
+                for target in subschemas(top):
+                    found[id(target.schema)] = target
+                    tops += [referent for _, referent in self.referents(target)]
+        return list(found.values())
 
     def dynamic_anchors(self, base: str) -> Mapping[str, Target]:
         """The `$dynamicAnchor`s of one resource. A `$recursiveAnchor` has the empty name."""
@@ -208,15 +230,23 @@ class Document:
         return names
 
 
+def child_at(value: Any, step: str) -> Any:
+    """Take one step of a JSON pointer. Raises `LookupError`, `TypeError` or `ValueError`."""
+    return value[int(step) if isinstance(value, list) else _unescaped(step)]
+
+
+def _unescaped(step: str) -> str:
+    return step.replace("~1", "/").replace("~0", "~")
+
+
 def _descend(target: Target, path: str) -> Target | None:
     schema, place, scope = target
-    for escaped in path.split("/")[1:]:
-        step = escaped.replace("~1", "/").replace("~0", "~")
+    for step in path.split("/")[1:]:
         try:
-            schema = schema[int(step)] if isinstance(schema, list) else schema[step]
+            schema = child_at(schema, step)
         except (LookupError, TypeError, ValueError):
             return None
-        place, scope = (place, step), scope.enter(schema)
+        place, scope = (place, _unescaped(step)), scope.enter(schema)
     return Target(schema, place, scope)
 
 

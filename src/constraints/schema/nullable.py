@@ -1,19 +1,16 @@
 """OpenAPI's `nullable: true`, which no draft of JSON Schema has."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 from urllib.parse import quote, unquote
 
-from triton_stencil.constraints.schema.document import Document, Target, subschemas
-from triton_stencil.errors import InvalidRequest
+from triton_stencil.constraints.schema.document import Document, Target, child_at
 
 Path = list[str | int]
 
-_REFERENCES = ("$ref", "$dynamicRef")
 # Of the keywords that can refuse null, those beside which a `oneOf` does not decide alone.
-_BESIDE_ONE_OF = {"type", "enum", "const", "allOf", "anyOf", "not", "if", *_REFERENCES}
+_BESIDE_ONE_OF = {"type", "enum", "const", "allOf", "anyOf", "not", "if", "$ref", "$dynamicRef"}
 # These say how to find and read a schema, so they stay on its wrapper.
 _NAMES = ("$schema", "$anchor", "$dynamicAnchor", "$recursiveAnchor")
 _INSIDE = ("anyOf", 1)
@@ -37,7 +34,7 @@ def is_nullable(document: Document, target: Target) -> bool:
     for branch in _branches(schema, "oneOf") if _BESIDE_ONE_OF.isdisjoint(schema) else ():
         if _says_nullable(branch):
             return True
-        for _, referent in _referents(document, Target(branch, place, scope.enter(branch))):
+        for _, referent in document.referents(Target(branch, place, scope.enter(branch))):
             if _says_nullable(referent.schema):
                 return True
     return False
@@ -52,26 +49,19 @@ def _branches(schema: dict[str, Any], keyword: str) -> list[dict[str, Any]]:
     return [one for one in branches if isinstance(one, dict)] if isinstance(branches, list) else []
 
 
-def _referents(document: Document, target: Target) -> Iterator[tuple[str, Target]]:
-    for keyword in _REFERENCES:
-        if keyword in target.schema:
-            with suppress(InvalidRequest):  # A broken reference is refused where it is used.
-                yield keyword, document.follow(target.schema[keyword], target.place, target.scope)
-
-
 class StandardSchema:
     """The schema for a validator, with each nullable subschema S as `anyOf: [{type: null}, S]`."""
 
     def __init__(self, document: Document) -> None:
         self.root = deepcopy(document.root.schema)
         copy = Document(self.root, document.root.scope.draft)
-        targets = _every_subschema(copy)
+        targets = copy.every_subschema()
         nullable = [target for target in targets if is_nullable(copy, target)]
         self._wrappers = {id(target.schema) for target in nullable}
         rerouted = [
             (target.schema, keyword, self._rerouted(copy, target, keyword))
             for target in targets
-            for keyword, _ in _referents(copy, target)
+            for keyword, _ in copy.referents(target)
         ]
         for schema, keyword, reference in rerouted:
             schema[keyword] = reference
@@ -88,12 +78,11 @@ class StandardSchema:
         uri, _, fragment = reference.partition("#")
         if not fragment.startswith("/"):
             return reference
-        value = copy.follow(uri, target.place, target.scope).schema
+        parent = copy.follow(uri, target.place, target.scope).schema
         steps: Path = []
         for step in unquote(fragment).split("/")[1:]:
-            steps += [*_INSIDE, step] if id(value) in self._wrappers else [step]
-            key = step.replace("~1", "/").replace("~0", "~")
-            value = value[int(key) if isinstance(value, list) else key]
+            steps += [*_INSIDE, step] if id(parent) in self._wrappers else [step]
+            parent = child_at(parent, step)
         return f"{uri}#/" + quote("/".join(map(str, steps)))
 
     def original_path(self, path: Path) -> tuple[Path, bool]:
@@ -109,15 +98,3 @@ class StandardSchema:
                 value = value[int(rest[0]) if isinstance(value, list) else str(rest[0])]
                 kept.append(rest.pop(0))
         return kept + rest, False
-
-
-def _every_subschema(document: Document) -> list[Target]:
-    """Also those that only a reference shows to be schemas."""
-    found: dict[int, Target] = {}
-    tops = [document.root]
-    for top in tops:
-        if id(top.schema) not in found:
-            for target in subschemas(top):
-                found[id(target.schema)] = target
-                tops += [referent for _, referent in _referents(document, target)]
-    return list(found.values())

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from triton_stencil.constraints.schema.references import References
+
 _NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _INNER = ("items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf")
@@ -13,6 +15,9 @@ class Loosened:
     def __init__(self, schema: Any) -> None:
         # Whether some object has an optional key that could come before or after another key.
         self.has_movable_keys = False
+        references = References(schema)
+        if isinstance(schema, dict) and references.can_bundle():
+            schema = references.bundle(schema)  # xgrammar is then given only plain pointers.
         self.schema = self._visit(schema, at_root=True)
 
     def _visit(self, schema: Any, at_root: bool = False) -> Any:

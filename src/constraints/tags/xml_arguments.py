@@ -50,10 +50,6 @@ _OPENINGS = {
 _WORDS = {"true": "boolean", "false": "boolean", "null": "null"}
 # The kinds that the JSON grammar writes, with the characters that they can begin with.
 _JSON_KINDS = {"object": "{", "array": "[", "integer": "-0123456789", "number": "-0123456789"}
-_SHARED = ("$schema", "$defs", "definitions")
-_OUTSIDE_DEFINITIONS = re.compile(r'"\$ref": "(?!#/(?:\$defs|definitions)/)')
-_POINTER = re.compile(r'"\$ref": "#(?=["/])')
-_NOT_LOCAL = re.compile(r'"\$ref": "(?!#)|"\$(?:dynamic|recursive)Ref"')
 _NEWLINE = tree.literal("\n")
 _NO_BREAK_AT_EDGE = tree.Not(parse(r"\n[\s\S]*|[\s\S]*\n", "javascript"))
 _flattened = cache(flatten)
@@ -85,10 +81,11 @@ class XmlArguments:
         with naming(value):
             schema_checker(value.schema)  # Past here, keywords have the types that they should.
         self._value, self._around = value, around
-        self._root = exact_json.loads(value.schema)
-        self._summary = SchemaSummary(self._root, self._root)
+        self._summary = SchemaSummary.of(exact_json.loads(value.schema))
         self._objects = self._summary.of_kind("object")
-        if value.notation not in _OPENINGS or not self._objects or _NOT_LOCAL.search(value.schema):
+        if value.notation not in _OPENINGS or not self._objects:
+            raise BeyondGrammar
+        if not self._summary.references.can_bundle():
             raise BeyondGrammar
         self._closing = NOTATIONS[value.notation][1]
         # A string can hold its closing text only if the lexer sees what follows that. So padding
@@ -161,7 +158,7 @@ class XmlArguments:
     def _contents(self, key: str | None, member: SchemaSummary, kinds: set[str]) -> Iterator[Node]:
         """The values of these kinds, each up to the end of its parameter."""
         end = tree.sequence([self._around.literal(self._closing), self.before_all])
-        accepts = cache(lambda: _acceptor(self._alone(member.schema)))
+        accepts = cache(lambda: _acceptor(self._as_document(member.schema)))
         strings = member.of_kind("string") if "string" in kinds else []
         listed = [text for branch in strings for text in _listed_strings(branch, accepts)]
         cores = [self._string(branch) for branch in strings if branch.listed is None]
@@ -185,7 +182,7 @@ class XmlArguments:
             yield tree.sequence([PADDING, tree.either(map(tree.literal, words)), PADDING, end])
         if json_kinds := sorted(kinds & _JSON_KINDS.keys()):
             place = f"properties/{key}" if key is not None else "additionalProperties"
-            schema = self._alone(_narrowed(member, json_kinds))
+            schema = self._as_document(_narrowed(member, json_kinds))
             own = Value(schema, f"{self._value.place}/{place}")
             yield tree.sequence([PADDING, own, PADDING, end])
 
@@ -250,18 +247,10 @@ class XmlArguments:
         line_break = tree.repeat(_NEWLINE, int(text != text.strip("\n")), 1)
         return tree.sequence([line_break, tree.literal(text), line_break])
 
-    def _alone(self, schema: Any) -> str:
-        """A part of the root schema as a document, with all that its references lead to."""
-        root = self._root if isinstance(self._root, dict) else {}
-        schema = schema if isinstance(schema, dict) else {}  # A member that allows something.
-        shared = _SHARED if '"$ref"' in exact_json.dumps(schema) else ("$schema",)
-        text = exact_json.dumps(schema | {key: root[key] for key in shared if key in root})
-        if not _OUTSIDE_DEFINITIONS.search(text):
-            return text
-        whole = {key: root[key] for key in root if key not in ("$schema", "$id", "id")}
-        draft = {key: root[key] for key in root if key == "$schema"}
-        text = exact_json.dumps({"allOf": [schema], "definitions": {"root": whole}} | draft)
-        return _POINTER.sub('"$ref": "#/definitions/root', text)
+    def _as_document(self, schema: Any) -> str:
+        """A part of the root schema, with all that its references lead to."""
+        schema = schema if isinstance(schema, dict) else {}  # `true` allows what `{}` does.
+        return exact_json.dumps(self._summary.references.bundle(schema))
 
     def _unwritable(self, key: str | None, problem: str) -> InvalidRequest:
         place = f"{self._value.place}/properties/{key}"
@@ -283,7 +272,7 @@ def _narrowed(member: SchemaSummary, kinds: list[str]) -> Any:
     objects = member.of_kind("object")
     if objects and all(b.keywords("object") == {"properties"} and not b.keys for b in objects):
         # At the root of a document, `properties: {}` would mean no keys.
-        schema = schema | {"additionalProperties": True}
+        schema = {"allOf": [schema], "additionalProperties": True}
     return schema
 
 
