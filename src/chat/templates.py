@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Any
 
 from triton_stencil.constraints.grammar.xml_values import NOTATIONS
-from triton_stencil.constraints.tags.xml_arguments import MAX_PADDING
+from triton_stencil.constraints.schema.style import MAX_WHITESPACE
 
 Format = dict[str, Any]
 
@@ -18,7 +18,7 @@ NAME = "STENCILNAME"
 _KEY = "STENCILKEY"
 # What vLLM is asked to build a family's tag for.
 BLANK_SCHEMA = {"type": "object", "properties": {_KEY: {"type": "string"}}, "required": [_KEY]}
-WHITESPACE: Format = {"type": "regex", "pattern": rf"[ \t\r\n]{{0,{MAX_PADDING}}}"}
+WHITESPACE: Format = {"type": "regex", "pattern": rf"[ \t\r\n]{{0,{MAX_WHITESPACE}}}"}
 # A few characters, so that a model which has finished cannot linger.
 GAP: Format = {"type": "regex", "pattern": r"[ \t\r\n]{0,4}"}
 _HERMES_BEGIN = re.compile(rf'<(\w+)>\s*\{{"name": "{NAME}", "arguments": ')

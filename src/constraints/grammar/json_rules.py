@@ -6,46 +6,40 @@ to the final check.
 """
 
 import math
-from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 from triton_stencil import exact_json
-from triton_stencil.constraints.grammar.model import Call, Grammar, Value, derives, rules_that
-from triton_stencil.constraints.grammar.strings import string_rules
+from triton_stencil.constraints.grammar.json_scalars import (
+    ANY_NUMBER,
+    in_quotes,
+    integers,
+    string_content,
+)
+from triton_stencil.constraints.grammar.model import (
+    Call,
+    Grammar,
+    Value,
+    derives,
+    prefixed,
+    rules_that,
+)
 from triton_stencil.constraints.grammar.summary import Branch, SchemaSummary, kind_of
-from triton_stencil.constraints.grammar.values import MAX_DIGITS, naming
-from triton_stencil.constraints.regex import charsets, tree
+from triton_stencil.constraints.grammar.values import naming
+from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.flatten import flatten
 from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.syntax import parse
-from triton_stencil.constraints.regex.tree import Node, UnsupportedPattern
+from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.schema import plan_schema
+from triton_stencil.constraints.schema.style import JSON_SPACE, MAX_WHITESPACE
 from triton_stencil.matching.plan import JsonStyle
 
-MAX_WHITESPACE = 40
 # Up to this many keys that may come in any order get a rule for each subset, so that none repeats.
 MAX_TRACKED_KEYS = 6
-# xgrammar passes over the vocabulary for each count, so a larger one is left to the final check.
-MAX_COUNT = 32
-_MAX_BOUND = 10**30
-
-
-def _regex(pattern: str) -> Node:
-    return parse(pattern, "javascript")
-
-
-_DIGIT = _regex("[0-9]")
-# One digit more than the final check allows, so that a longer number fails and is not shortened.
-_INTEGER = _regex(f"-?(0|[1-9][0-9]{{0,{MAX_DIGITS}}})")
-_DIGITS = f"[0-9]{{1,{MAX_DIGITS + 1}}}"
-_NUMBER_TAIL = _regex(rf"(\.{_DIGITS})?([eE][+-]?{_DIGITS})?")
-_INTEGER_TAIL = _regex(rf"(\.0{{1,{MAX_DIGITS}}})?([eE]\+?{_DIGITS})?")
-_WORDS = {"null": _regex("null"), "boolean": _regex("true|false")}
-_PLAIN = charsets.complement(charsets.union([(0, 0x1F), *charsets.of('"\\')]))
-_UNPRINTABLE = charsets.complement(((0x20, 0x7E),))
-_SHORT_ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))
-_CODE = _regex(r"u[0-9a-fA-F]{4}|u[dD][89abAB][0-9a-fA-F]{2}\\u[0-9a-fA-F]{4}")
+_WORDS = {
+    "null": tree.literal("null"),
+    "boolean": tree.either(map(tree.literal, ("true", "false"))),
+}
 
 
 def final_check_notes(grammar: Grammar, style: JsonStyle) -> tuple[str, ...]:
@@ -73,14 +67,6 @@ def with_json_rules(grammar: Grammar, style: JsonStyle) -> Grammar:
     return Grammar(grammar.rules | added, grammar.start)
 
 
-def prefixed(grammar: Grammar, prefix: str) -> Grammar:
-    """Its rules under names that another grammar can take in."""
-    rules = grammar.with_leaves(
-        lambda leaf: Call(prefix + leaf.name) if isinstance(leaf, Call) else leaf
-    ).rules
-    return Grammar({prefix + name: body for name, body in rules.items()}, prefix + grammar.start)
-
-
 def json_rules(
     schema: str, style: JsonStyle, any_order: bool = False, max_whitespace: int | None = None
 ) -> Grammar:
@@ -106,7 +92,7 @@ class _Writer:
         self._gap = self._rule(_whitespace(style, max_whitespace))
         self._comma = self._rule(tree.sequence([tree.literal(","), self._gap]))
         self._colon = self._rule(tree.sequence([self._gap, tree.literal(":"), self._gap]))
-        self._any_string = self._rule(_in_quotes(tree.ANY_TEXT))
+        self._any_string = self._rule(in_quotes(tree.ANY_TEXT))
 
     def value(self, summary: SchemaSummary, at_root: bool = False) -> Node:
         options = []
@@ -138,12 +124,12 @@ class _Writer:
             return tree.either(self._listed(v) for v in branch.listed if kind_of(v) == kind)
         match kind:
             case "integer":
-                return tree.sequence([_integers(branch), _INTEGER_TAIL])
+                return integers(branch)
             case "number":
-                return tree.sequence([_INTEGER, _NUMBER_TAIL])
+                return ANY_NUMBER
             case "string":
-                content = _string_content(branch)
-                return self._any_string if content is tree.ANY_TEXT else _in_quotes(content)
+                content = string_content(branch)
+                return self._any_string if content is tree.ANY_TEXT else in_quotes(content)
             case "array":
                 return self._enclosed("[]", self._items(branch))
             case "object":
@@ -237,90 +223,8 @@ def _takes_any_number(branch: Branch) -> bool:
 def _whitespace(style: JsonStyle, most: int) -> Node:
     if style.disable_any_whitespace:
         return tree.EMPTY
-    run = tree.repeat(tree.chars(charsets.of(" \t\r\n")), 0, min(most, MAX_WHITESPACE))
+    run = tree.repeat(JSON_SPACE, 0, min(most, MAX_WHITESPACE))
     if style.whitespace_pattern is None:
         return run
     wanted = without_looks(parse(style.whitespace_pattern, "portable"))
     return tree.repeat(flatten(tree.both([wanted, run])), 0, 1)
-
-
-def _string_content(branch: Branch) -> Node:
-    rules = string_rules(branch)
-    for pattern in rules.patterns:
-        with suppress(UnsupportedPattern):
-            return _uncounted(pattern)
-    if rules.is_empty:
-        return tree.NOTHING
-    if not rules.has_length:
-        return tree.ANY_TEXT
-    return _uncounted(tree.repeat(tree.ANY_CHARACTER, rules.least, rules.most))
-
-
-def _uncounted(node: Node) -> Node:
-    """A plain expression that matches at least as much. Raises `UnsupportedPattern`."""
-    if isinstance(node, tree.Both):
-        return _uncounted(node.items[0])
-    if isinstance(node, tree.Not):
-        return flatten(node)
-    if isinstance(node, tree.Repeat) and (node.most or node.least) > MAX_COUNT:
-        return tree.repeat(_uncounted(node.body), min(node.least, MAX_COUNT), None)
-    return tree.rebuild(node, _uncounted)
-
-
-def _in_quotes(content: Node) -> Node:
-    def spelled(node: Node) -> Node:
-        return (
-            _character(node.ranges) if isinstance(node, tree.Chars) else tree.rebuild(node, spelled)
-        )
-
-    return tree.sequence([tree.literal('"'), spelled(content), tree.literal('"')])
-
-
-@lru_cache(maxsize=1024)
-def _character(ranges: charsets.Ranges) -> Node:
-    """One of these characters inside a JSON string. Which one a code stands for is not checked."""
-    short = (_SHORT_ESCAPES[c] for c in _SHORT_ESCAPES if charsets.contains(ranges, ord(c)))
-    escapes = [tree.chars(charsets.of(short))]
-    escapes += [_CODE] if charsets.intersection(ranges, _UNPRINTABLE) else []
-    escaped = tree.sequence([tree.literal("\\"), tree.either(escapes)])
-    return tree.either([tree.chars(charsets.intersection(ranges, _PLAIN)), escaped])
-
-
-def _integers(branch: Branch) -> Node:
-    def bounds(keyword: str) -> list[Any]:
-        # In draft 4 an exclusive bound is a flag.
-        return [b for b in branch.all(keyword) if type(b) is not bool and abs(b) < _MAX_BOUND]
-
-    lows = [*map(math.ceil, bounds("minimum"))]
-    lows += [math.floor(bound) + 1 for bound in bounds("exclusiveMinimum")]
-    highs = [*map(math.floor, bounds("maximum"))]
-    highs += [math.ceil(bound) - 1 for bound in bounds("exclusiveMaximum")]
-    low, high = max(lows, default=None), min(highs, default=None)
-    negative = _naturals(max(-(high or 0), 1), None if low is None else -low)
-    return tree.either([_naturals(max(low or 0, 0), high), tree.sequence([_regex("-"), negative])])
-
-
-def _naturals(low: int, high: int | None) -> Node:
-    if high is None:
-        width = len(str(low))
-        longer = tree.sequence([_regex("[1-9]"), tree.repeat(_DIGIT, width, MAX_DIGITS)])
-        return tree.either([_naturals(low, 10**width - 1), longer])
-    widths = range(len(str(low)), len(str(high)) + 1) if low <= high else ()
-    return tree.either(
-        _between(str(max(low, 10 ** (width - 1) * (width > 1))), str(min(high, 10**width - 1)))
-        for width in widths
-    )
-
-
-def _between(low: str, high: str) -> Node:
-    """The digit strings from `low` to `high`, which are equally long."""
-    zeros, nines = "0" * (len(low) - 1), "9" * (len(low) - 1)
-    if (low[1:], high[1:]) == (zeros, nines):
-        first = tree.chars(((ord(low[0]), ord(high[0])),))
-        return tree.sequence([first, tree.repeat(_DIGIT, len(zeros), len(zeros))])
-    if low[0] == high[0]:
-        return tree.sequence([tree.literal(low[0]), _between(low[1:], high[1:])])
-    spans = [(low, low[0] + nines), (high[0] + zeros, high)]
-    if int(high[0]) - int(low[0]) > 1:
-        spans.append((f"{int(low[0]) + 1}{zeros}", f"{int(high[0]) - 1}{nines}"))
-    return tree.either(_between(*span) for span in spans)

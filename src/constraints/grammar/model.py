@@ -113,6 +113,14 @@ class Grammar:
         return inlined[whole.start]
 
 
+def prefixed(grammar: Grammar, prefix: str) -> Grammar:
+    """Its rules under names that another grammar can take in."""
+    rules = grammar.with_leaves(
+        lambda leaf: Call(prefix + leaf.name) if isinstance(leaf, Call) else leaf
+    ).rules
+    return Grammar({prefix + name: body for name, body in rules.items()}, prefix + grammar.start)
+
+
 def calls(node: Node) -> list[Call]:
     return [part for part in tree.walk(node) if isinstance(part, Call)]
 
@@ -175,3 +183,16 @@ def assemble(
         problem = f"no text matches rule {name!r}; give it an alternative that can end"
         raise source.error(problem, places.get(name, 0))
     return rules
+
+
+def with_terminals(node: Node) -> Node:
+    """Make each stretch of plain text one terminal, so that the lexer cannot split it wrongly."""
+    if _is_text(node):
+        return node if node is tree.EMPTY else Terminal(node)
+    if not isinstance(node, tree.Sequence):
+        return tree.rebuild(node, with_terminals)
+    return tree.sequence(map(with_terminals, tree.runs(node.items, _is_text)))
+
+
+def _is_text(node: Node) -> bool:
+    return not tree.holds(node, Call, Tokens, Value)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 from triton_stencil.constraints.grammar.json_rules import final_check_notes, with_json_rules
+from triton_stencil.constraints.grammar.json_scalars import MAX_QUICK_COUNT
 from triton_stencil.constraints.grammar.lexing import lexes_exactly
 from triton_stencil.constraints.grammar.model import Grammar, Terminal, Value
 from triton_stencil.constraints.grammar.write_gbnf import write_gbnf
@@ -14,7 +15,6 @@ from triton_stencil.matching.plan import JsonStyle, Plan
 
 # Inlining repeats a rule at each use, which can be exponential.
 MAX_INLINED_SIZE = 200_000
-MAX_QUICK_COUNT = 32
 MAX_SEPARATE_WORDS = 30
 _OVERLAP = "a terminal can run into what follows it"
 
@@ -64,7 +64,6 @@ def _with_lists_joined(node: Node) -> Node:
 
 
 def _is_slow_in_xgrammar(node: Node) -> bool:
-    """It passes over the vocabulary once for each count: seconds, for [^"]{0,200}."""
     return isinstance(node, tree.Repeat) and (node.most or node.least) > MAX_QUICK_COUNT
 
 

@@ -9,6 +9,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
+from triton_stencil.constraints.schema.keywords import NUMBER_KEYWORDS
 from triton_stencil.constraints.schema.references import References
 
 MAX_BRANCHES = 256
@@ -21,10 +22,9 @@ _NULL = {"type": "null"}
 _UNKNOWN = {"not": False}
 # The keywords that can rule out a value, apart from `type`, `enum` and `const`.
 _FOR_ANY_KIND = {"not", "if", "oneOf", "$dynamicRef", "$recursiveRef"}
-_FOR_NUMBERS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _FOR_KIND = {
-    "integer": _FOR_NUMBERS,
-    "number": _FOR_NUMBERS,
+    "integer": NUMBER_KEYWORDS,
+    "number": NUMBER_KEYWORDS,
     "string": {"minLength", "maxLength", "pattern", "format"},
     "array": {
         *("items", "prefixItems", "additionalItems", "unevaluatedItems"),

@@ -9,19 +9,19 @@ from functools import cached_property
 from triton_stencil import exact_json
 from triton_stencil.constraints.grammar import xml_values
 from triton_stencil.constraints.grammar.model import Value
-from triton_stencil.constraints.regex import charsets, tree
+from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.schema import schema_checker
+from triton_stencil.constraints.schema.style import JSON_SPACE
 from triton_stencil.errors import InvalidRequest, Violation
+from triton_stencil.matching.spelling.lexer import MAX_EXPONENT, MAX_NUMBER_LENGTH, is_too_long
 
-_WHITESPACE = tree.repeat(tree.chars(charsets.of(" \t\r\n")), 0, None)
+_WHITESPACE = tree.repeat(JSON_SPACE, 0, None)
 _NUMBER = re.compile(r"-?[0-9][0-9.eE+-]*")
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 # A number may run into the text behind it. This many of its last characters may be that text's.
 MAX_OVERLAP = 40
-# Before a number's point, and after it. xgrammar's rules may have cut a longer one short.
-MAX_DIGITS = 100
-_STRING_OR_LONG_NUMBER = re.compile(rf'"(?:\\.|[^"\\])*+"|([0-9]{{{MAX_DIGITS + 1}}})')
+_STRING_OR_NUMBER = re.compile(rf'"(?:\\.|[^"\\])*+"|({_NUMBER.pattern})')
 
 
 @contextmanager
@@ -57,7 +57,7 @@ class ValueReader:
             try:
                 if end not in ends:
                     self._check(instance)
-                    self._check_digits(instance)
+                    self._check_numbers(instance)
                     ends.append(end)
             except Violation as violation:
                 failures.append(violation)
@@ -66,10 +66,17 @@ class ValueReader:
                 raise failures[0]
         return ends
 
-    def _check_digits(self, instance: str) -> None:
-        for found in _STRING_OR_LONG_NUMBER.finditer(instance):
-            if found[1] and found[1] not in self._value.schema:
-                raise Violation(f"a number has over {MAX_DIGITS} digits; send it as a string")
+    def _check_numbers(self, instance: str) -> None:
+        """A number that is too long may have been cut short. It passes if the schema has it."""
+        for number in _STRING_OR_NUMBER.findall(instance):
+            if (
+                is_too_long(number.encode())
+                and number[:MAX_NUMBER_LENGTH] not in self._value.schema
+            ):
+                raise Violation(
+                    f"a number has over {MAX_NUMBER_LENGTH} characters or an exponent over "
+                    f"{MAX_EXPONENT}; send it as a string"
+                )
 
     def _candidates(self, text: str, start: int) -> Iterator[tuple[int, str]]:
         if self._value.notation != "json":

@@ -13,7 +13,7 @@ Spelling = Callable[[Ranges], str]
 
 OPTIONAL_SPACE = '" "? '
 _ESCAPED_IN_JSON = charsets.union([(0, 0x1F), *charsets.of('"\\')])
-_PLAIN_IN_JSON = charsets.complement(_ESCAPED_IN_JSON)
+PLAIN_IN_JSON = charsets.complement(_ESCAPED_IN_JSON)
 _SHORT_ESCAPES = dict(zip('"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
 
 
@@ -31,7 +31,7 @@ def as_text(ranges: Ranges) -> str:
 @lru_cache(maxsize=1024)
 def as_json(ranges: Ranges) -> str:
     """The spelling of `json.dumps(ensure_ascii=False)`."""
-    plain = charsets.intersection(ranges, _PLAIN_IN_JSON)
+    plain = charsets.intersection(ranges, PLAIN_IN_JSON)
     endings: dict[str, str] = {}
     for first, last in charsets.intersection(ranges, _ESCAPED_IN_JSON):
         for code in range(first, last + 1):
@@ -43,12 +43,17 @@ def as_json(ranges: Ranges) -> str:
     return rf"(?:{as_text(plain)}|\\(?:{escapes}))" if plain else rf"(?:\\(?:{escapes}))"
 
 
+def short_escapes(ranges: Ranges) -> Ranges:
+    """The letters that stand for one of these characters after a backslash in JSON."""
+    codes = _SHORT_ESCAPES.items()
+    return charsets.of(letter for letter, code in codes if charsets.contains(ranges, code))
+
+
 @lru_cache(maxsize=4096)
 def as_any_json(ranges: Ranges) -> str:
     """Every spelling that JSON has."""
-    plain = charsets.intersection(ranges, _PLAIN_IN_JSON)
-    short = [letter for letter, code in _SHORT_ESCAPES.items() if charsets.contains(ranges, code)]
-    escapes = [as_text(charsets.of(short))] if short else []
+    plain = charsets.intersection(ranges, PLAIN_IN_JSON)
+    escapes = [as_text(short)] if (short := short_escapes(ranges)) else []
     if basic := charsets.intersection(ranges, ((0, 0xFFFF),)):
         escapes.append(f"u{_hexadecimal(basic, 4)}")
     if astral := charsets.intersection(ranges, ((0x10000, charsets.LAST),)):

@@ -12,10 +12,10 @@ import jsonschema_rs
 
 from triton_stencil.constraints.schema.shapes import Place, pointer
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.matching.spelling.lexer import MAX_EXPONENT
 
 MAX_CHARACTERS = 8 * 2**20
 MAX_DEPTH = 250  # Of JSON objects and arrays. jsonschema-rs reads no more than 255.
-MAX_EXPONENT = 400  # Past any double, and still cheap to compute with exactly.
 
 META_SCHEMAS = {
     **{draft: f"http://json-schema.org/draft-0{draft}/schema#" for draft in (4, 6, 7)},

@@ -42,14 +42,14 @@ Schema = dict[str, Any]
 # The node of the subschema at a keyword, and at a key or an index under it.
 Child = Callable[..., Node]
 
-_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+NUMBER_KEYWORDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _STRING = {"minLength", "maxLength", "pattern", OUR_PATTERN, "format"}
 _ARRAY = {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"}
 _OBJECT = {
     *("properties", "required", "patternProperties", "additionalProperties", "propertyNames"),
     *("minProperties", "maxProperties", "dependencies", "dependentRequired"),
 }
-TYPE_KEYWORDS = frozenset({"type"} | _BOUNDS | _STRING | _ARRAY | _OBJECT)
+TYPE_KEYWORDS = frozenset({"type"} | NUMBER_KEYWORDS | _STRING | _ARRAY | _OBJECT)
 _TYPES = ("object", "array", "string", "number", "boolean", "null")
 _INTEGER = Number(step=1)
 _UNKNOWN = Node.of()  # A marker among what `judged` lists.
@@ -109,7 +109,7 @@ def _limit(schema: Schema, keyword: str) -> int | None:
 
 
 def _number(schema: Schema, start: Number) -> Number | None:
-    if _BOUNDS.isdisjoint(schema):
+    if NUMBER_KEYWORDS.isdisjoint(schema):
         return start
 
     def bounds(inclusive: str, exclusive: str) -> Iterable[Bound]:

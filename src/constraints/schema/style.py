@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from triton_stencil.constraints.regex import charsets, tree
 from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.syntax import parse
 from triton_stencil.constraints.regex.terminal import OPTIONAL_SPACE, terminal
@@ -11,7 +12,10 @@ from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.plan import JsonStyle
 from triton_stencil.matching.walker import matches_something
 
-MAX_PATTERN_WHITESPACE = 40  # A line break and 9 levels of 4 spaces.
+JSON_SPACE = tree.chars(charsets.of(" \t\r\n"))
+# The longest run of whitespace under a `whitespace_pattern`, on xgrammar, and between pieces of XML
+# markup. It fits a line break and 9 levels of 4 spaces.
+MAX_WHITESPACE = 40
 # Enough to align values, or for a blank line and 32 levels of 4 spaces. A model cannot loop on it.
 WHITESPACE = r"/[ \t]{0,24}((\r?\n[ \t]{0,8})?\r?\n[ \t]{0,128})?/"
 SOME_WHITESPACE = rf"{WHITESPACE} & /\s+/"
@@ -55,5 +59,5 @@ def _whitespace(style: JsonStyle) -> str:
         raise InvalidRequest(
             "whitespace_pattern matches more than whitespace; use one such as [ \\n\\t]{0,8}"
         )
-    run = rf"{wanted} & /[ \t\n\r]{{1,{MAX_PATTERN_WHITESPACE}}}/"
+    run = rf"{wanted} & /[ \t\n\r]{{1,{MAX_WHITESPACE}}}/"
     return f"({run})?" if matches_something(run) else ""

@@ -1,11 +1,16 @@
 """The texts that a structural tag allows, as a grammar."""
 
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
 
 from triton_stencil import exact_json
-from triton_stencil.constraints.grammar.json_rules import prefixed
-from triton_stencil.constraints.grammar.model import Call, Grammar, Terminal, Tokens, Value
+from triton_stencil.constraints.grammar.model import (
+    Call,
+    Grammar,
+    Tokens,
+    Value,
+    prefixed,
+    with_terminals,
+)
 from triton_stencil.constraints.grammar.read_gbnf import read_gbnf
 from triton_stencil.constraints.grammar.tokens import (
     all_but,
@@ -18,6 +23,13 @@ from triton_stencil.constraints.regex.constraint import read_regex
 from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.tags.formats import Format
+from triton_stencil.constraints.tags.free_text import (
+    harmless_tokens,
+    text_marks,
+    text_until,
+    text_without,
+    up_to_last_token,
+)
 from triton_stencil.constraints.tags.xml_arguments import BeyondGrammar, Surroundings, XmlArguments
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.plan import JsonStyle
@@ -49,7 +61,9 @@ class TagLanguage:
         self.exact = True
         self.checked_later = False
         self._rules["tag"] = self._format(format, ())
-        self.grammar = Grammar({name: _lexed(body) for name, body in self._rules.items()}, "tag")
+        self.grammar = Grammar(
+            {name: with_terminals(body) for name, body in self._rules.items()}, "tag"
+        )
 
     def _format(self, format: Format, ends: Ends) -> Node:
         match format.type:
@@ -113,8 +127,7 @@ class TagLanguage:
         """A string's text up to the last of the tag's own special tokens, such as </tool_call>."""
         ids = sorted(token for text, token in self._own_specials.items() if text not in closing)
         tokens = Tokens(tuple(single(token).ids[0] for token in ids))
-        lead = tree.repeat(tree.sequence([_without((closing,)), tokens]), 0, None)
-        return lead if ids else tree.EMPTY
+        return up_to_last_token(tokens, (closing,))
 
     def _literal(self, text: str) -> Node:
         return tree.sequence(
@@ -200,9 +213,9 @@ class TagLanguage:
         """Free text, in which a trigger must be followed by its body."""
         triggers = [trigger for trigger, _ in bodies]
         if "excludes" in format.fields:
-            marks = _texts([*triggers, *format["excludes"], *ends])
+            marks = text_marks([*triggers, *format["excludes"], *ends])
             lead = self._special_lead(marks)
-            free = _without(marks)
+            free = text_without(marks)
             calls = [
                 tree.sequence([self._until(str(trigger), marks), body]) for trigger, body in bodies
             ]
@@ -219,14 +232,13 @@ class TagLanguage:
         """Free text, and `trigger` as the first of the marks to appear."""
         first, *others = self._pieces(trigger)
         if first in self._specials:
-            return tree.sequence([_without(marks), self._literal(trigger)])
+            return tree.sequence([text_without(marks), self._literal(trigger)])
         self.exact &= not others
-        earlier = tree.containing(tree.sequence([_one_of(marks), tree.ANY_CHARACTER]))
-        return tree.both([tree.sequence([tree.ANY_TEXT, tree.literal(trigger)]), tree.Not(earlier)])
+        return text_until(trigger, marks)
 
     def _any_text(self, format: Format, ends: Ends) -> Node:
-        marks = _texts([*format["excludes"], *ends])
-        free = _without(marks)
+        marks = text_marks([*format["excludes"], *ends])
+        free = text_without(marks)
         self.exact &= format["max_tokens"] is None
         if format["max_chars"] is not None:
             limit = tree.repeat(tree.ANY_CHARACTER, 0, format["max_chars"])
@@ -235,16 +247,17 @@ class TagLanguage:
 
     def _special_lead(self, marks: tuple[str, ...]) -> Node:
         """Free text up to its last special token, such as <think>."""
-        harmless = _harmless_tokens(self._vocabulary, marks) if self._specials else None
-        if not harmless or not harmless.ids:
+        if not self._specials:
             return tree.EMPTY
-        return tree.repeat(tree.sequence([_without(marks), harmless]), 0, None)
+        return up_to_last_token(harmless_tokens(self._vocabulary, marks), marks)
 
     def _free_tokens(self, excluded: list[int]) -> Node:
         """In a text, only a special token can be told from other tokens that spell the same."""
         self.exact = False
         specials = special_tokens(self._vocabulary)
-        return _without(_texts(text for text, token in specials.items() if token in excluded))
+        return text_without(
+            text_marks(text for text, token in specials.items() if token in excluded)
+        )
 
     def _excluded_tokens(self, format: Format, ends: Ends) -> list[int]:
         listed = [
@@ -293,42 +306,3 @@ def _starts(begin: str | int, trigger: str | int) -> bool:
     if isinstance(begin, str) and isinstance(trigger, str):
         return begin.startswith(trigger)
     return begin == trigger
-
-
-def _texts(marks: Iterable[str | int]) -> tuple[str, ...]:
-    return tuple(sorted({mark for mark in marks if isinstance(mark, str)}))
-
-
-def _one_of(marks: tuple[str, ...]) -> Node:
-    return tree.either(map(tree.literal, marks))
-
-
-def _without(marks: tuple[str, ...]) -> Node:
-    return tree.Not(tree.containing(_one_of(marks))) if marks else tree.ANY_TEXT
-
-
-@lru_cache(maxsize=256)
-def _harmless_tokens(vocabulary: Vocabulary, marks: tuple[str, ...]) -> Tokens:
-    """The special tokens that cannot help to spell a mark."""
-    heads = tuple(mark[:cut] for mark in marks for cut in range(1, len(mark)))
-    tails = tuple(mark[cut:] for mark in marks for cut in range(1, len(mark)))
-    ids = [
-        single(token).ids[0]
-        for text, token in special_tokens(vocabulary).items()
-        if not (text.endswith(heads) or text.startswith(tails))
-        and not any(mark in text or text in mark for mark in marks)
-    ]
-    return all_but(all_but(Tokens(tuple(ids)), vocabulary), vocabulary)
-
-
-def _lexed(node: Node) -> Node:
-    """Make each stretch of plain text one terminal, so that the lexer cannot split it wrongly."""
-    if _is_text(node):
-        return node if node is tree.EMPTY else Terminal(node)
-    if not isinstance(node, tree.Sequence):
-        return tree.rebuild(node, _lexed)
-    return tree.sequence(map(_lexed, tree.runs(node.items, _is_text)))
-
-
-def _is_text(node: Node) -> bool:
-    return not tree.holds(node, Call, Tokens, Value)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from triton_stencil.constraints.schema.keywords import NUMBER_KEYWORDS
 from triton_stencil.constraints.schema.references import References
 
-_NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _INNER = ("items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf")
 
@@ -30,7 +30,7 @@ class Loosened:
             if isinstance(schema.get(key), dict):
                 schema[key] = {name: self._visit(part) for name, part in schema[key].items()}
         if schema.get("type") != "integer":  # Under a bound it writes six decimals at most.
-            schema = {key: schema[key] for key in schema if key not in _NUMBER_BOUNDS}
+            schema = {key: schema[key] for key in schema if key not in NUMBER_KEYWORDS}
         pattern = schema.get("pattern")
         if isinstance(pattern, str) and (pattern[:1], pattern[-1:]) != ("^", "$"):
             del schema["pattern"]  # It anchors every pattern.

@@ -11,17 +11,17 @@ from triton_stencil.constraints.grammar.json_rules import final_check_notes, jso
 from triton_stencil.constraints.grammar.lexing import lexes_exactly
 from triton_stencil.constraints.grammar.model import Grammar, Terminal
 from triton_stencil.constraints.grammar.recognizer import grammar_checker
-from triton_stencil.constraints.grammar.values import MAX_DIGITS
 from triton_stencil.constraints.grammar.write_gbnf import write_gbnf
 from triton_stencil.constraints.grammar.write_lark import with_outline, write_lark
 from triton_stencil.constraints.messages import without_noise
 from triton_stencil.constraints.regex.lookaround import without_looks
+from triton_stencil.constraints.schema.style import MAX_WHITESPACE
 from triton_stencil.constraints.tags.formats import Format, read_tag
 from triton_stencil.constraints.tags.language import TagLanguage, read_grammar, read_pattern
 from triton_stencil.constraints.tags.loosened import Loosened
-from triton_stencil.constraints.tags.xml_arguments import MAX_PADDING
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.plan import JsonStyle, Plan
+from triton_stencil.matching.spelling.lexer import MAX_NUMBER_LENGTH
 from triton_stencil.matching.vocabulary import Vocabulary
 
 # In the grammar that xgrammar prints. Literals and classes are matched only to be passed over.
@@ -81,7 +81,7 @@ def _schema_grammar(format: Format, style: JsonStyle) -> str:
         **format.fields,
         "json_schema": loose.schema,
         "style": format["style"].replace("mimo", "qwen"),
-        "max_whitespace_cnt": most_space or MAX_PADDING,
+        "max_whitespace_cnt": most_space or MAX_WHITESPACE,
         # Keys can then repeat or go missing, which the final check catches.
         "any_order": format["any_order"] or loose.has_movable_keys,
     }
@@ -97,8 +97,8 @@ def _schema_grammar(format: Format, style: JsonStyle) -> str:
 def _bounded(found: re.Match[str]) -> str:
     """One digit more than the final check allows, so that a longer number fails."""
     if found[1]:  # These follow a first digit.
-        return f"{found[1]}{{0, {MAX_DIGITS}}}"
-    return f"{found[2]}{{1, {MAX_DIGITS + 1}}}" if found[2] else found[0]
+        return f"{found[1]}{{0, {MAX_NUMBER_LENGTH}}}"
+    return f"{found[2]}{{1, {MAX_NUMBER_LENGTH + 1}}}" if found[2] else found[0]
 
 
 def _within_whitespace_limits(format: Format, style: JsonStyle) -> JsonStyle:
@@ -107,4 +107,4 @@ def _within_whitespace_limits(format: Format, style: JsonStyle) -> JsonStyle:
     limits = {value["max_whitespace_cnt"] for value in values} - {None}
     if not limits or style.disable_any_whitespace or style.whitespace_pattern is not None:
         return style
-    return replace(style, whitespace_pattern=rf"[ \t\r\n]{{0,{min(MAX_PADDING, *limits)}}}")
+    return replace(style, whitespace_pattern=rf"[ \t\r\n]{{0,{min(MAX_WHITESPACE, *limits)}}}")

@@ -10,32 +10,24 @@ from functools import cache
 from typing import Any
 
 from triton_stencil import exact_json
-from triton_stencil.constraints.grammar.lexing import Simplified
-from triton_stencil.constraints.grammar.model import Tokens, Unordered, Value
-from triton_stencil.constraints.grammar.strings import string_rules
+from triton_stencil.constraints.grammar.model import Unordered, Value
 from triton_stencil.constraints.grammar.summary import Branch, SchemaSummary
 from triton_stencil.constraints.grammar.values import naming
 from triton_stencil.constraints.grammar.xml_values import (
     ESCAPING_KEYS,
     NOTATIONS,
-    ON_OWN_LINES,
     PYTHON_WORDS,
     WITH_PYTHON_WORDS,
 )
 from triton_stencil.constraints.regex import charsets, tree
-from triton_stencil.constraints.regex.flatten import flatten
-from triton_stencil.constraints.regex.syntax import parse
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.schema import schema_checker
 from triton_stencil.constraints.schema.any_order import PARAMETER_BITS
+from triton_stencil.constraints.schema.style import JSON_SPACE, MAX_WHITESPACE
+from triton_stencil.constraints.tags.xml_strings import XmlStrings
 from triton_stencil.errors import InvalidRequest, Violation
 
-# The longest run of whitespace between two pieces of markup, or around a value that is no string.
-MAX_PADDING = 40
-_SPACE = tree.chars(charsets.of(" \t\r\n"))
-PADDING = tree.repeat(_SPACE, 0, MAX_PADDING)
-# llguidance's work grows with a bound on a string's length, so a larger one is checked afterwards.
-MAX_COUNTED = 4096
+PADDING = tree.repeat(JSON_SPACE, 0, MAX_WHITESPACE)
 
 # A tab stands for padding.
 _OPENINGS = {
@@ -50,9 +42,6 @@ _OPENINGS = {
 _WORDS = {"true": "boolean", "false": "boolean", "null": "null"}
 # The kinds that the JSON grammar writes, with the characters that they can begin with.
 _JSON_KINDS = {"object": "{", "array": "[", "integer": "-0123456789", "number": "-0123456789"}
-_NEWLINE = tree.literal("\n")
-_NO_BREAK_AT_EDGE = tree.Not(parse(r"\n[\s\S]*|[\s\S]*\n", "javascript"))
-_flattened = cache(flatten)
 
 
 class BeyondGrammar(Exception):
@@ -88,6 +77,7 @@ class XmlArguments:
         if not self._summary.references.can_bundle():
             raise BeyondGrammar
         self._closing = NOTATIONS[value.notation][1]
+        self._strings = XmlStrings(value.notation, around.markup_follows)
         # A string can hold its closing text only if the lexer sees what follows that. So padding
         # goes after each parameter where it can, and otherwise before.
         self.before_all: Node = PADDING if around.markup_follows else tree.EMPTY
@@ -122,6 +112,7 @@ class XmlArguments:
         if len(optional) + len(needed).bit_length() > PARAMETER_BITS:
             other, optional = tree.either([*optional, other or tree.NOTHING]), []
         self.checked_later |= other is not None  # Only the final check sees such a key come twice.
+        self.checked_later |= self._strings.checked_later
         return Unordered.of(needed, optional, other)
 
     def _written(self, key: str) -> str:
@@ -161,7 +152,7 @@ class XmlArguments:
         accepts = cache(lambda: _acceptor(self._as_document(member.schema)))
         strings = member.of_kind("string") if "string" in kinds else []
         listed = [text for branch in strings for text in _listed_strings(branch, accepts)]
-        cores = [self._string(branch) for branch in strings if branch.listed is None]
+        cores = [self._strings.content(branch) for branch in strings if branch.listed is None]
         openers = tuple("".join(_JSON_KINDS.get(kind, "") for kind in kinds))
         clashes = openers and (cores or any(text.lstrip().startswith(openers) for text in listed))
         if cores or clashes:  # A string that reads as another kind is taken for that kind.
@@ -171,10 +162,10 @@ class XmlArguments:
             # The lexer cannot follow a string and a JSON value at once. Free text holds both.
             self.checked_later |= tree.ANY_TEXT not in cores
             lead = self._around.special_lead(self._closing)
-            yield tree.sequence([lead, self._closed(tree.ANY_TEXT, end)])
+            yield tree.sequence([lead, self._strings.closed(tree.ANY_TEXT, end)])
             return
         if (core := tree.either(cores)) is not tree.NOTHING:
-            yield self._closed(self._on_lines(core), end)
+            yield self._strings.closed(self._strings.on_lines(core), end)
         if listed:
             texts = [self._listed_string(key, text) for text in dict.fromkeys(listed)]
             yield tree.sequence([tree.either(texts), end])
@@ -196,56 +187,10 @@ class XmlArguments:
             if is_sure or (branches and accepts()(json.loads(word))):
                 yield from [word, *(other for other, same in python.items() if same == word)]
 
-    def _string(self, branch: Branch) -> Node:
-        """A string stands as it is, without quotes or escapes."""
-        rules = string_rules(branch)
-        if rules.is_empty:
-            return tree.NOTHING
-        # llguidance can run out of steps on a pattern under a length.
-        self.checked_later |= not rules.exact or len(rules.patterns) + rules.has_length > 1
-        if rules.patterns:
-            return rules.patterns[0]
-        least = min(rules.least, MAX_COUNTED)
-        most = rules.most if (rules.most or 0) <= MAX_COUNTED else None
-        self.checked_later |= (least, most) != (rules.least, rules.most)
-        is_free = (least, most) == (0, None)
-        return tree.ANY_TEXT if is_free else tree.repeat(tree.ANY_CHARACTER, least, most)
-
-    def _on_lines(self, core: Node) -> Node:
-        """Where a line break at either edge is markup, a string's own needs that one beside it."""
-        if self._value.notation != ON_OWN_LINES:
-            return core
-        bare = tree.both([core, _flattened(_NO_BREAK_AT_EDGE)]) if _may_hold(core, "\n") else core
-        maybe = tree.repeat(_NEWLINE, 0, 1)
-        loose = tree.sequence([maybe, bare, maybe])
-        return (
-            loose
-            if bare is core
-            else tree.either([tree.sequence([_NEWLINE, core, _NEWLINE]), loose])
-        )
-
-    def _closed(self, content: Node, end: Node) -> Node:
-        """`content`, up to the first text that a reader takes for its end."""
-        looks_on = self._around.markup_follows and not tree.holds(end, Tokens)
-        inside, outside = (end, tree.EMPTY) if looks_on else (tree.EMPTY, end)
-        unbroken = _unbroken(self._closing, looks_on)
-        free = tree.both([tree.sequence([tree.ANY_TEXT, inside]), unbroken])
-        if content is tree.ANY_TEXT:
-            return tree.sequence([free, outside])
-        exact = tree.sequence([content, inside])
-        if _may_hold(content, "<"):
-            # Beside a count, llguidance runs out of steps on a complement but not on its automaton.
-            exact = tree.both([exact, _flattened(unbroken)])
-        return tree.sequence([Simplified.of(exact, free), outside])
-
     def _listed_string(self, key: str | None, text: str) -> Node:
-        after = r"[ \t\r\n]*<" if self._around.markup_follows else ""
-        if re.search(re.escape(self._closing) + after, f"{text}<"):
+        if self._strings.ends_early(text):
             raise self._unwritable(key, f"a value of it holds {self._closing}; remove that value")
-        if self._value.notation != ON_OWN_LINES:
-            return tree.literal(text)
-        line_break = tree.repeat(_NEWLINE, int(text != text.strip("\n")), 1)
-        return tree.sequence([line_break, tree.literal(text), line_break])
+        return self._strings.literal(text)
 
     def _as_document(self, schema: Any) -> str:
         """A part of the root schema, with all that its references lead to."""
@@ -255,13 +200,6 @@ class XmlArguments:
     def _unwritable(self, key: str | None, problem: str) -> InvalidRequest:
         place = f"{self._value.place}/properties/{key}"
         return InvalidRequest(f"{place}: {self._value.notation} cannot write this, since {problem}")
-
-
-@cache
-def _unbroken(closing: str, before_markup: bool) -> Node:
-    """Text without `closing`, or with it only where no markup follows."""
-    after = [tree.repeat(_SPACE, 0, None), tree.literal("<")] if before_markup else []
-    return tree.Not(tree.containing(tree.sequence([tree.literal(closing), *after])))
 
 
 def _narrowed(member: SchemaSummary, kinds: list[str]) -> Any:
@@ -292,12 +230,3 @@ def _acceptor(schema: str) -> Callable[[Any], bool]:
         return False
 
     return accepts
-
-
-def _may_hold(node: Node, character: str) -> bool:
-    match node:
-        case tree.Chars():
-            return charsets.contains(node.ranges, ord(character))
-        case tree.Both():
-            return all(_may_hold(item, character) for item in node.items)
-    return isinstance(node, tree.Not) or any(_may_hold(c, character) for c in node.children)

@@ -12,7 +12,7 @@ WHITESPACE = b" \t\r\n"
 NUMBER_BYTES = b"0123456789+-.eE"
 # Twice a 256-bit integer. A model that goes past it is in a loop.
 MAX_NUMBER_LENGTH = 160
-MAX_EXPONENT = 400
+MAX_EXPONENT = 400  # Past any double, and still cheap to compute with exactly.
 
 _OUTSIDE = re.compile(rb"[ \t\r\n]+|.", re.DOTALL)
 _INSIDE = re.compile(
@@ -66,6 +66,7 @@ def ends_value(kind: Kind, text: bytes) -> bool:
 
 
 def is_too_long(number: bytes) -> bool:
+    """The one limit on a number that a model writes, in every format and on both engines."""
     exponent = _LONG_EXPONENT.search(number)
     return len(number) > MAX_NUMBER_LENGTH or bool(exponent and int(exponent[1]) > MAX_EXPONENT)
 
