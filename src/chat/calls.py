@@ -29,7 +29,7 @@ class CallReader:
     """
 
     def __init__(self, call_plan: ToolCallPlan, tokenizer: Any) -> None:
-        self._calling = call_plan
+        self._call_plan = call_plan
         self._cursor = Cursor()
         syntax = call_plan.syntax
         self._parsing = self._parse(syntax) if syntax else self._parse_with_vllm(tokenizer)
@@ -66,7 +66,7 @@ class CallReader:
 
     def to_check(self) -> Iterator[tuple[ConstraintSpec, str]]:
         """Each call's schema and arguments. Raises `Violation` for what needs no schema to see."""
-        call_plan = self._calling
+        call_plan = self._call_plan
         if self._is_unfinished or (call_plan.required and not self._calls):
             raise Violation("tools: the answer ended before its call was whole; retry")
         if len(self._calls) > 1 and not call_plan.parallel:
@@ -130,7 +130,7 @@ class CallReader:
             may_be_answer = slot.kind == "start" and longest is not None
             begun = {link.slot.kind for link in slot.links if cursor.could_match(link.markup)}
             if begun and (
-                not may_be_answer or cursor.rest.lstrip().startswith(self._calling.marks)
+                not may_be_answer or cursor.rest.lstrip().startswith(self._call_plan.marks)
             ):
                 if begun == {"arguments"}:
                     raise CutOff
@@ -145,7 +145,7 @@ class CallReader:
     def _names_a_tool(self, markup: regex.Match[str]) -> bool:
         """A name at the very end may be the beginning of another."""
         is_whole = markup.end("name") < len(self._cursor.text)
-        return is_whole and markup["name"] in self._calling.schemas
+        return is_whole and markup["name"] in self._call_plan.schemas
 
     def _read_arguments(self, slot: Slot) -> Parsing[None]:
         cursor = self._cursor
@@ -154,11 +154,11 @@ class CallReader:
             yield from cursor.pass_container(self._add_arguments)
             return
         name = self._calls[-1][0]
-        is_compact = self._calling.schemas[name].constraint.style.disable_any_whitespace
+        is_compact = self._call_plan.schemas[name].constraint.style.disable_any_whitespace
         separators = (",", ":") if is_compact else (", ", ": ")
         reader = XmlReader(cursor, slot.style, self._add_arguments, True, separators)
         self._add_arguments("{")
-        schema = self._calling.arguments[name]
+        schema = self._call_plan.arguments[name]
         yield from reader.members(SchemaSummary.of(schema))
         if cursor.could_match(reader.opening):
             raise CutOff
@@ -169,7 +169,7 @@ class CallReader:
         """For a format that we cannot enforce. The parser needs the whole text."""
         while not self._cursor.ended:
             yield
-        call_plan = self._calling
+        call_plan = self._call_plan
         content, calls = compat.chat.parse_tool_calls(
             call_plan.parser, tokenizer, call_plan.typed_tools, self._cursor.rest
         )

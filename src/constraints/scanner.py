@@ -75,14 +75,14 @@ class Scanner:
             return _QUANTIFIERS[self.next_character()]
         if not (found := self.read(counts)):
             return None
-        least = int(found[1] or 0)
-        most = int(found[3]) if found[3] else None if found[2] else least
-        if most is not None and most < least:
-            problem = f"cannot repeat {least} to {most} times; put the smaller count first"
+        min_count = int(found[1] or 0)
+        max_count = int(found[3]) if found[3] else None if found[2] else min_count
+        if max_count is not None and max_count < min_count:
+            problem = f"cannot repeat {min_count} to {max_count} times; put the smaller count first"
             raise self.error(problem, found.start())
-        if max(least, most or 0) >= 2**31 - 1:
+        if max(min_count, max_count or 0) >= 2**31 - 1:
             raise self.error("this count is too large; leave the upper bound out", found.start())
-        return least, most
+        return min_count, max_count
 
     def code_point(self, hexadecimal: str, at: int) -> int:
         if int(hexadecimal, 16) > sys.maxunicode:

@@ -22,7 +22,7 @@ MAX_REORDERED_ITEMS = 64
 _DECODER = json.JSONDecoder()
 
 
-class _Frame(NamedTuple):
+class _OpenContainer(NamedTuple):
     """An open object or array. Its members are keys or items."""
 
     is_object: bool
@@ -61,7 +61,7 @@ class Guard:
     def __init__(self, rules: GuardRules, walker: Walker | None) -> None:
         self._rules = rules
         self._walker = walker
-        self._frames: list[_Frame] = []
+        self._frames: list[_OpenContainer] = []
         self._text = b""  # The watched members so far.
         self._number = b""  # The unfinished number that follows them, as it is written.
         self._escape: Escape = None
@@ -129,7 +129,7 @@ class Guard:
         if kind is Kind.BYTE and text in (NUMBER_BYTES if self._number else b"-0123456789"):
             self._number += text
             return
-        self._text, self._number = self._settled_text(), b""
+        self._text, self._number = self._text_with_number(), b""
         if kind is Kind.GAP:
             return
         if kind is Kind.BYTE and text == b",":
@@ -143,7 +143,7 @@ class Guard:
         elif kind is Kind.BYTE and text in b"}]":
             del self._frames[-1:]
 
-    def _settled_text(self) -> bytes:
+    def _text_with_number(self) -> bytes:
         """The text, were the open number to end here."""
         return self._text + plain_number(self._number) if self._number else self._text
 
@@ -156,7 +156,7 @@ class Guard:
         sites = [site for site in sites if site.is_object == is_object]
         is_set = not is_object and any(site.languages for site in sites)
         start = len(self._text) if is_object or is_set else None
-        self._frames.append(_Frame(is_object, sites, is_set, start=start))
+        self._frames.append(_OpenContainer(is_object, sites, is_set, start=start))
 
     def _end_key(self) -> None:
         if self._frames and (frame := self._frames[-1]).is_object and frame.start is not None:
@@ -175,7 +175,7 @@ class Guard:
         watched = frame.is_object or frame.is_set
         self._frames.append(frame._replace(start=len(self._text)) if watched else frame)
 
-    def _seen_after(self, frame: _Frame, text: bytes) -> SeenItems:
+    def _seen_after(self, frame: _OpenContainer, text: bytes) -> SeenItems:
         """What a set has once the item that ends `text` is in it."""
         languages = frame.languages(int(frame.label) + 1)
         item, seen = text[frame.start :], frame.seen
@@ -200,7 +200,7 @@ class Guard:
         if not self._frames or self._escape:
             return
         frame, quote = self._frames[-1], b'"' * (self._escape is not None)
-        prefixes, text = frame.seen.short_prefixes, self._settled_text() + quote
+        prefixes, text = frame.seen.short_prefixes, self._text_with_number() + quote
         if frame.is_object and frame.start is not None:
             return
         if frame.is_set and text[frame.start :].endswith(_ITEM_ENDS):
@@ -215,7 +215,7 @@ class Guard:
                 closers = b'"' * (self._escape is not None) + bytes(
                     b"]}"[f.is_object] for f in inner
                 )
-                item = self._settled_text()[frame.start :] + closers
+                item = self._text_with_number()[frame.start :] + closers
                 if any(_are_reordered(item, text) for text in frame.seen.texts):
                     yield closers
 

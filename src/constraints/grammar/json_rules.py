@@ -72,7 +72,9 @@ def json_rules(
 ) -> Grammar:
     """For a schema that `plan_schema` accepts. With `any_order`, required keys may move too."""
     root = exact_json.loads(schema)
-    writer = _Writer(style, any_order, MAX_WHITESPACE if max_whitespace is None else max_whitespace)
+    writer = _JsonRuleWriter(
+        style, any_order, MAX_WHITESPACE if max_whitespace is None else max_whitespace
+    )
     writer.rules["value"] = writer.value(SchemaSummary.of(root), at_root=True)
     writer.finish()
     grammar = Grammar(writer.rules, "value")
@@ -83,7 +85,7 @@ def json_rules(
     return Grammar({name: body for name, body in pruned.rules.items() if name in live}, "value")
 
 
-class _Writer:
+class _JsonRuleWriter:
     def __init__(self, style: JsonStyle, any_order: bool, max_whitespace: int) -> None:
         self._style, self._any_order = style, any_order
         self.rules: dict[str, Node] = {}
@@ -159,21 +161,21 @@ class _Writer:
         )
 
     def _items(self, branch: Branch) -> Node:
-        least = int(max(branch.all("minItems"), default=0))
-        most = min(branch.all("maxItems"), default=math.inf)
+        min_items = int(max(branch.all("minItems"), default=0))
+        max_items = min(branch.all("maxItems"), default=math.inf)
 
         def item(index: int) -> Node:
             value = self.value(SchemaSummary(branch.references, branch.item(index)))
             return tree.sequence([self._comma if index else tree.EMPTY, value, self._gap])
 
-        single = int(min(max(branch.leading_items, 1), most))
-        more = int(most) - single if most < 2**31 - 1 else None
-        rest = tree.repeat(self._rule(item(single)), max(least - single, 0), more)
+        single = int(min(max(branch.leading_items, 1), max_items))
+        more = int(max_items) - single if max_items < 2**31 - 1 else None
+        rest = tree.repeat(self._rule(item(single)), max(min_items - single, 0), more)
         for index in reversed(range(single)):
             rest = self._rule(
-                tree.repeat(tree.sequence([item(index), rest]), int(index < least), 1)
+                tree.repeat(tree.sequence([item(index), rest]), int(index < min_items), 1)
             )
-        return rest if least <= most else tree.NOTHING
+        return rest if min_items <= max_items else tree.NOTHING
 
     def _members(self, branch: Branch, at_root: bool) -> Node:
         """Required keys in their declared order, and optional ones anywhere between."""
@@ -220,10 +222,10 @@ def _takes_any_number(branch: Branch) -> bool:
     return "number" in branch.kinds and branch.listed is None
 
 
-def _whitespace(style: JsonStyle, most: int) -> Node:
+def _whitespace(style: JsonStyle, max_length: int) -> Node:
     if style.disable_any_whitespace:
         return tree.EMPTY
-    run = tree.repeat(JSON_SPACE, 0, min(most, MAX_WHITESPACE))
+    run = tree.repeat(JSON_SPACE, 0, min(max_length, MAX_WHITESPACE))
     if style.whitespace_pattern is None:
         return run
     wanted = without_looks(parse(style.whitespace_pattern, "portable"))

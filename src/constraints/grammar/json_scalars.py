@@ -45,7 +45,7 @@ def string_content(branch: Branch) -> Node:
         return tree.NOTHING
     if not rules.has_length:
         return tree.ANY_TEXT
-    return _uncounted(tree.repeat(tree.ANY_CHARACTER, rules.least, rules.most))
+    return _uncounted(tree.repeat(tree.ANY_CHARACTER, rules.min_length, rules.max_length))
 
 
 def _uncounted(node: Node) -> Node:
@@ -54,8 +54,8 @@ def _uncounted(node: Node) -> Node:
         return _uncounted(node.items[0])
     if isinstance(node, tree.Not):
         return flatten(node)
-    if isinstance(node, tree.Repeat) and (node.most or node.least) > MAX_QUICK_COUNT:
-        return tree.repeat(_uncounted(node.body), min(node.least, MAX_QUICK_COUNT), None)
+    if isinstance(node, tree.Repeat) and (node.max_count or node.min_count) > MAX_QUICK_COUNT:
+        return tree.repeat(_uncounted(node.body), min(node.min_count, MAX_QUICK_COUNT), None)
     return tree.rebuild(node, _uncounted)
 
 

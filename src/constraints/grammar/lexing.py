@@ -147,8 +147,8 @@ def _uncounted(node: Node) -> Node:
     """Without its large counts, a pattern matches more, and has far fewer states."""
     if isinstance(node, Simplified):
         return _uncounted(node.stand_in)
-    if isinstance(node, tree.Repeat) and (node.most or node.least) > MAX_COUNT:
-        return tree.repeat(_uncounted(node.body), min(node.least, 1), None)
+    if isinstance(node, tree.Repeat) and (node.max_count or node.min_count) > MAX_COUNT:
+        return tree.repeat(_uncounted(node.body), min(node.min_count, 1), None)
     return node if isinstance(node, tree.Not) else tree.rebuild(node, _uncounted)
 
 
@@ -235,7 +235,7 @@ def _neighbours(grammar: Grammar) -> tuple[Leaves, dict[Node, Leaves]]:
                     if after is not None:
                         after = own | after if skippable(item) else own
                 return opening
-            case tree.Repeat() if node.most != 1 and after is not None:
+            case tree.Repeat() if node.max_count != 1 and after is not None:
                 return visit(node.body, after | visit(node.body, None))
         return frozenset().union(*(visit(child, after) for child in node.children))
 

@@ -151,7 +151,7 @@ def derives(node: Node, rules: set[str], leaf: Callable[[Node], bool]) -> bool:
         case tree.Either():
             return any(derives(item, rules, leaf) for item in node.items)
         case tree.Repeat():
-            return node.least == 0 or derives(node.body, rules, leaf)
+            return node.min_count == 0 or derives(node.body, rules, leaf)
     return leaf(node)
 
 

@@ -47,8 +47,8 @@ def plan_lark(grammar: Grammar, style: JsonStyle) -> Plan:
 
 def _with_runs_joined(node: Node) -> Node:
     """A repeated terminal as one terminal, which then cannot run into itself."""
-    if isinstance(node, tree.Repeat) and node.most != 1 and isinstance(node.body, Terminal):
-        return Terminal(tree.repeat(node.body.pattern, node.least, node.most))
+    if isinstance(node, tree.Repeat) and node.max_count != 1 and isinstance(node.body, Terminal):
+        return Terminal(tree.repeat(node.body.pattern, node.min_count, node.max_count))
     return tree.rebuild(node, _with_runs_joined)
 
 
@@ -64,7 +64,7 @@ def _with_lists_joined(node: Node) -> Node:
 
 
 def _is_slow_in_xgrammar(node: Node) -> bool:
-    return isinstance(node, tree.Repeat) and (node.most or node.least) > MAX_QUICK_COUNT
+    return isinstance(node, tree.Repeat) and (node.max_count or node.min_count) > MAX_QUICK_COUNT
 
 
 def _as_one_terminal(grammar: Grammar) -> Plan | None:

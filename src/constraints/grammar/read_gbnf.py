@@ -20,10 +20,10 @@ _ESCAPES = {"0": 0, "a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13, 
 
 def read_gbnf(text: str, vocabulary: Vocabulary) -> Grammar:
     """Raises `InvalidRequest`."""
-    return _Reader(text, vocabulary).grammar()
+    return _GbnfReader(text, vocabulary).grammar()
 
 
-class _Reader(Scanner):
+class _GbnfReader(Scanner):
     def __init__(self, text: str, vocabulary: Vocabulary) -> None:
         super().__init__(text)
         self.vocabulary = vocabulary

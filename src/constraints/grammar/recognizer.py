@@ -23,11 +23,11 @@ MAX_STATES = 10_000
 
 @dataclass(eq=False, slots=True)
 class _Todo:
-    """What is left of a rule: `node`, from `least` to `most` times, and then `rest`."""
+    """What is left of a rule: `node`, from `min_count` to `max_count` times, and then `rest`."""
 
     node: Node
-    least: int
-    most: int | None
+    min_count: int
+    max_count: int | None
     rest: "_Todo | None"
 
 
@@ -125,7 +125,7 @@ class _Recognizer:
 
     def _then(self, node: Node, rest: _Todo | None) -> _Todo | None:
         if isinstance(node, tree.Repeat):
-            return self._todo(node.body, node.least, node.most, rest)
+            return self._todo(node.body, node.min_count, node.max_count, rest)
         if not isinstance(node, tree.Sequence):
             return self._todo(node, 1, 1, rest)
         for item in reversed(node.items):
@@ -151,10 +151,12 @@ class _Recognizer:
             if todo is _ACCEPT:
                 continue
             node, rest = todo.node, todo.rest
-            if todo.least == 0:
+            if todo.min_count == 0:
                 items.append((rest, frame))
-            if todo.most != 1:
-                rest = self._todo(node, max(todo.least - 1, 0), todo.most and todo.most - 1, rest)
+            if todo.max_count != 1:
+                rest = self._todo(
+                    node, max(todo.min_count - 1, 0), todo.max_count and todo.max_count - 1, rest
+                )
             match node:
                 case tree.Chars() | Value():
                     readings.append((node, rest, frame))

@@ -15,8 +15,8 @@ _LONGEST = 2**31 - 2
 
 
 class StringRules(NamedTuple):
-    least: int
-    most: int | None
+    min_length: int
+    max_length: int | None
     # The string matches each of these whole.
     patterns: list[Node]
     # Whether that is all that the schema asks.
@@ -24,26 +24,26 @@ class StringRules(NamedTuple):
 
     @property
     def has_length(self) -> bool:
-        return self.least > 0 or self.most is not None
+        return self.min_length > 0 or self.max_length is not None
 
     @property
     def is_empty(self) -> bool:
-        return self.most is not None and self.most < self.least
+        return self.max_length is not None and self.max_length < self.min_length
 
 
 def string_rules(branch: Branch) -> StringRules:
     formats = [FORMATS[name] for name in branch.all("format") if name in FORMATS]
     patterns = [_matching(pattern, whole=False) for pattern in branch.all("pattern")]
     patterns += [_matching(format.pattern, whole=True) for format in formats]
-    least = min(int(max(branch.all("minLength"), default=0)), _LONGEST)
-    most = min(branch.all("maxLength"), default=_LONGEST)
+    min_length = min(int(max(branch.all("minLength"), default=0)), _LONGEST)
+    max_length = min(branch.all("maxLength"), default=_LONGEST)
     exact = (
         None not in patterns
-        and not any(format.checked_later or format.most for format in formats)
+        and not any(format.checked_later or format.max_length for format in formats)
         and branch.keywords("string") <= {"minLength", "maxLength", "pattern", "format"}
     )
     held = [pattern for pattern in patterns if pattern]
-    return StringRules(least, int(most) if most < _LONGEST else None, held, exact)
+    return StringRules(min_length, int(max_length) if max_length < _LONGEST else None, held, exact)
 
 
 @lru_cache(maxsize=256)

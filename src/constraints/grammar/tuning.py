@@ -29,7 +29,7 @@ def tuned(grammar: Grammar) -> Grammar:
 
 def _unrolled(node: Node) -> Node:
     """`(c | x)*` as `c* (x c*)*`, where c is a class."""
-    if not isinstance(node, tree.Repeat) or node.most is not None or node.least > 1:
+    if not isinstance(node, tree.Repeat) or node.max_count is not None or node.min_count > 1:
         return node
     options = node.body.items if isinstance(node.body, tree.Either) else (node.body,)
     run = tree.repeat(tree.either(o for o in options if isinstance(o, tree.Chars)), 0, None)
@@ -37,4 +37,4 @@ def _unrolled(node: Node) -> Node:
         return node
     others = tree.either(o for o in options if not isinstance(o, tree.Chars))
     more = tree.repeat(tree.sequence([others, run]), 0, None)
-    return tree.sequence([node.body if node.least else tree.EMPTY, run, more])
+    return tree.sequence([node.body if node.min_count else tree.EMPTY, run, more])

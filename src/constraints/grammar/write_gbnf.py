@@ -36,7 +36,7 @@ def write_gbnf(grammar: Grammar) -> str:
                 body = write(node.body)
                 if isinstance(node.body, tree.Sequence | tree.Repeat):
                     body = f"({body})"
-                return body + quantifier(node.least, node.most)
+                return body + quantifier(node.min_count, node.max_count)
         return write(flatten(node))
 
     lines = [f"root ::= {names[grammar.start]}"]

@@ -99,7 +99,7 @@ def _text(grammar: Grammar, values: dict[str, str], write_tokens: Callable[[Toke
             case tree.Either():
                 return f"({' | '.join(map(write, node.items))})"
             case tree.Repeat():
-                return f"({write(node.body)}){quantifier(node.least, node.most)}"
+                return f"({write(node.body)}){quantifier(node.min_count, node.max_count)}"
         return " ".join(map(write, node.children)) or '""'
 
     lines = [f"start: {names[grammar.start]}"]

@@ -1,7 +1,7 @@
 """Matches an expression in one pass, by derivatives, building each state when first met.
 
 A formula says what the rest of the text must be: any of several clauses, each a set of
-demands that all hold. A look-ahead is one more demand. A look-behind has a formula of its own,
+continuations that all hold. A look-ahead is one more continuation. A look-behind has a formula of its own,
 which runs alongside from the start of the text.
 """
 
@@ -14,7 +14,7 @@ from operator import ge
 from triton_stencil.constraints.regex import charsets, tree
 from triton_stencil.constraints.regex.tree import Node, UnsupportedPattern
 
-Formula = frozenset[frozenset["Demand"]]
+Formula = frozenset[frozenset["Continuation"]]
 Behind = frozenset[Node]  # The look-behinds whose body ends at this position.
 
 TRUE: Formula = frozenset([frozenset()])
@@ -23,14 +23,14 @@ MAX_STATES = 20_000
 
 
 @dataclass(eq=False, slots=True)
-class Demand:
-    """`head`, from `least` to `most` times, and then `rest`. A formula is a head half read."""
+class Continuation:
+    """`head`, from `min_count` to `max_count` times, and then `rest`. A formula is a head half read."""
 
     head: "Node | Formula | Negation"
-    least: int
-    most: int | None
-    rest: "Demand | None"
-    # Of two demands with one shape, the one with more repeats to spare covers the other.
+    min_count: int
+    max_count: int | None
+    rest: "Continuation | None"
+    # Of two continuations with one shape, the one with more repeats to spare covers the other.
     shape: int = 0
     spare: tuple[int, ...] = ()
 
@@ -49,12 +49,12 @@ class State:
     following: dict[str, "State"] = field(default_factory=dict)
 
 
-_AT_END = Demand(tree.EMPTY, 1, 1, None, shape=-1)
-_ANYTHING = Demand(tree.ANY_TEXT, 1, 1, None, shape=-2)
+_AT_END = Continuation(tree.EMPTY, 1, 1, None, shape=-1)
+_ANYTHING = Continuation(tree.ANY_TEXT, 1, 1, None, shape=-2)
 
 
-def _only(demand: Demand) -> Formula:
-    return TRUE if demand is _ANYTHING else frozenset([frozenset([demand])])
+def _only(continuation: Continuation) -> Formula:
+    return TRUE if continuation is _ANYTHING else frozenset([frozenset([continuation])])
 
 
 def _all(left: Formula, right: Formula) -> Formula:
@@ -67,16 +67,16 @@ def _any(formulas: Iterable[Formula]) -> Formula:
 
 
 def _pruned(formula: Formula) -> Formula:
-    """Drop covered demands, or `(a+b?){1,500}` would track 500 counts at once."""
+    """Drop covered continuations, or `(a+b?){1,500}` would track 500 counts at once."""
     counted = [(*clause,)[0] for clause in formula if len(clause) == 1]
-    kept: dict[int, list[Demand]] = {}
+    kept: dict[int, list[Continuation]] = {}
     covered = []
-    for demand in sorted(counted, key=lambda demand: demand.spare, reverse=True):
-        rivals = kept.setdefault(demand.shape, [])
-        if any(all(map(ge, rival.spare, demand.spare)) for rival in rivals):
-            covered.append(frozenset([demand]))
+    for continuation in sorted(counted, key=lambda continuation: continuation.spare, reverse=True):
+        rivals = kept.setdefault(continuation.shape, [])
+        if any(all(map(ge, rival.spare, continuation.spare)) for rival in rivals):
+            covered.append(frozenset([continuation]))
         else:
-            rivals.append(demand)
+            rivals.append(continuation)
     return formula.difference(covered)
 
 
@@ -96,9 +96,9 @@ class Automaton:
         self._forget()
 
     def _forget(self) -> None:
-        self._demands: dict[object, Demand] = {}
+        self._continuations: dict[object, Continuation] = {}
         self._shapes: dict[object, int] = {}
-        self._chains: dict[tuple[Node, Demand], Demand] = {}
+        self._chains: dict[tuple[Node, Continuation], Continuation] = {}
         self._states: dict[object, State] = {}
         tails = (tree.sequence([tree.ANY_TEXT, look.body]) for look in self._looks)
         self.start = self._state(self._whole(self._node), tuple(map(self._whole, tails)))
@@ -148,25 +148,29 @@ class Automaton:
             self._states[formula, trackers] = State(formula, trackers, behind, accepts)
         return self._states[formula, trackers]
 
-    def _demand(
-        self, head: Node | Formula | Negation, least: int, most: int | None, rest: Demand | None
-    ) -> Demand:
-        key = head, least, most, rest
-        if key not in self._demands:
-            counted = least == 0 and most is not None
-            outline = head, least, "counted" if counted else most, rest and rest.shape
+    def _continuation(
+        self,
+        head: Node | Formula | Negation,
+        min_count: int,
+        max_count: int | None,
+        rest: Continuation | None,
+    ) -> Continuation:
+        key = head, min_count, max_count, rest
+        if key not in self._continuations:
+            counted = min_count == 0 and max_count is not None
+            outline = head, min_count, "counted" if counted else max_count, rest and rest.shape
             shape = self._shapes.setdefault(outline, len(self._shapes))
-            spare = ((most or 0,) if counted else ()) + (rest.spare if rest else ())
-            self._demands[key] = Demand(head, least, most, rest, shape, spare)
-        return self._demands[key]
+            spare = ((max_count or 0,) if counted else ()) + (rest.spare if rest else ())
+            self._continuations[key] = Continuation(head, min_count, max_count, rest, shape, spare)
+        return self._continuations[key]
 
-    def _then(self, node: Node, rest: Demand) -> Demand:
+    def _then(self, node: Node, rest: Continuation) -> Continuation:
         if node is tree.ANY_TEXT and rest in (_AT_END, _ANYTHING):
             return _ANYTHING
         if isinstance(node, tree.Repeat):
-            return self._demand(node.body, node.least, node.most, rest)
+            return self._continuation(node.body, node.min_count, node.max_count, rest)
         if not isinstance(node, tree.Sequence):
-            return self._demand(node, 1, 1, rest)
+            return self._continuation(node, 1, 1, rest)
         if (node, rest) not in self._chains:
             chain = rest
             for item in reversed(node.items):
@@ -187,7 +191,7 @@ class Automaton:
     def _not(self, formula: Formula) -> Formula:
         if formula in (TRUE, FALSE):
             return FALSE if formula else TRUE
-        return _only(self._demand(Negation(formula), 1, 1, None))
+        return _only(self._continuation(Negation(formula), 1, 1, None))
 
     def _skipping(self, head: Node | Formula, behind: Behind) -> Formula:
         """What the rest of the text must be for `head` to match nothing here."""
@@ -203,7 +207,7 @@ class Automaton:
             case tree.Either():
                 return _any(self._skipping(item, behind) for item in head.items)
             case tree.Repeat():
-                return self._skipping(head.body, behind) if head.least else TRUE
+                return self._skipping(head.body, behind) if head.min_count else TRUE
             case tree.Look(behind=True):
                 return TRUE if (head in behind) != head.negated else FALSE
             case tree.Look():
@@ -214,27 +218,33 @@ class Automaton:
         return FALSE
 
     def _accepts(self, formula: Formula, behind: Behind) -> bool:
-        return any(all(self._ends(demand, behind) for demand in clause) for clause in formula)
+        return any(
+            all(self._ends(continuation, behind) for continuation in clause) for clause in formula
+        )
 
-    def _ends(self, demand: Demand | None, behind: Behind) -> bool:
-        while demand:
-            if isinstance(demand.head, Negation):
-                return not self._accepts(demand.head.formula, behind)
-            if demand.least and not self._accepts(self._skipping(demand.head, behind), behind):
+    def _ends(self, continuation: Continuation | None, behind: Behind) -> bool:
+        while continuation:
+            if isinstance(continuation.head, Negation):
+                return not self._accepts(continuation.head.formula, behind)
+            if continuation.min_count and not self._accepts(
+                self._skipping(continuation.head, behind), behind
+            ):
                 return False
-            demand = demand.rest
+            continuation = continuation.rest
         return True
 
     def _derive(self, formula: Formula, code: int, behind: Behind) -> Formula:
         if formula in (TRUE, FALSE):
             return formula
         options = []
-        followed: set[Demand] = set()  # Lone demands often share their chains, as in a?a?a?.
+        followed: set[Continuation] = (
+            set()
+        )  # Lone continuations often share their chains, as in a?a?a?.
         for clause in formula:
             option = TRUE
-            for demand in clause:
+            for continuation in clause:
                 moved = self._advance(
-                    demand, None, code, behind, followed if len(clause) == 1 else set()
+                    continuation, None, code, behind, followed if len(clause) == 1 else set()
                 )
                 if not (option := _all(option, moved)):
                     break
@@ -242,34 +252,45 @@ class Automaton:
         return _pruned(_any(options))
 
     def _advance(
-        self, demand: Demand, stop: Demand | None, code: int, behind: Behind, followed: set[Demand]
+        self,
+        continuation: Continuation,
+        stop: Continuation | None,
+        code: int,
+        behind: Behind,
+        followed: set[Continuation],
     ) -> Formula:
-        """Read one character with some link of the chain from `demand` up to `stop`."""
+        """Read one character with some link of the chain from `continuation` up to `stop`."""
         options, condition = [], TRUE
-        while demand is not stop and condition and demand not in followed:
+        while continuation is not stop and condition and continuation not in followed:
             if condition == TRUE:
-                followed.add(demand)
-            head, rest = demand.head, demand.rest
+                followed.add(continuation)
+            head, rest = continuation.head, continuation.rest
             if isinstance(head, Negation):
                 return self._not(self._derive(head.formula, code, behind))
             if rest is None:
-                options.append(condition if demand is _ANYTHING else FALSE)
+                options.append(condition if continuation is _ANYTHING else FALSE)
                 break
             skipped = TRUE
-            if demand.least:
+            if continuation.min_count:
                 skipped = self._derive(self._skipping(head, behind), code, behind)
-            for least, needed in ((max(demand.least - 1, 0), TRUE), (0, skipped)):
+            for min_count, needed in ((max(continuation.min_count - 1, 0), TRUE), (0, skipped)):
                 if needed:
-                    most = demand.most and demand.most - 1
-                    after = rest if most == 0 else self._demand(head, least, most, rest)
+                    max_count = continuation.max_count and continuation.max_count - 1
+                    after = (
+                        rest
+                        if max_count == 0
+                        else self._continuation(head, min_count, max_count, rest)
+                    )
                     entered = self._enter(head, after, code, behind)
                     options.append(_all(condition, _all(needed, entered)))
-                if demand.least <= 1:
+                if continuation.min_count <= 1:
                     break
-            condition, demand = _all(condition, skipped), rest
+            condition, continuation = _all(condition, skipped), rest
         return _any(options)
 
-    def _enter(self, head: Node | Formula, rest: Demand, code: int, behind: Behind) -> Formula:
+    def _enter(
+        self, head: Node | Formula, rest: Continuation, code: int, behind: Behind
+    ) -> Formula:
         match head:
             case tree.Chars():
                 return _only(rest) if charsets.contains(head.ranges, code) else FALSE
@@ -286,5 +307,5 @@ class Automaton:
                 inside = self._derive(head, code, behind)
                 if rest is _AT_END or not inside:
                     return inside
-                return _only(self._demand(inside, 1, 1, rest))
+                return _only(self._continuation(inside, 1, 1, rest))
         return FALSE

@@ -39,7 +39,7 @@ def _merged(node: Node) -> Node:
 
 def _counts_far(node: Node) -> bool:
     repeats = (part for part in tree.walk(node) if isinstance(part, tree.Repeat))
-    return any((repeat.most or repeat.least) > 3 for repeat in repeats)
+    return any((repeat.max_count or repeat.min_count) > 3 for repeat in repeats)
 
 
 def _rewritten(node: Node) -> Node:
@@ -76,10 +76,10 @@ def _paths(node: Node) -> list[list[Node]]:
             plain = [item for item in node.items if not tree.holds(item, Look)]
             looking = [path for item in node.items if item not in plain for path in _paths(item)]
             return [[tree.either(plain)], *looking] if plain else looking
-        case tree.Repeat(most=1):
+        case tree.Repeat(max_count=1):
             return [[], *_paths(node.body)]
         case tree.Repeat() if tree.lengths(node.body)[1] == 0:
-            return _paths(node.body) if node.least else [[]]
+            return _paths(node.body) if node.min_count else [[]]
         case tree.Repeat() if all(map(_looks_only_within, _paths(node.body))):
             return [[tree.rebuild(node, lambda body: _resolve(body, from_start=False))]]
         case tree.Sequence():

@@ -32,14 +32,14 @@ _ESCAPES = {"a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13}
 
 def parse(pattern: str, meaning: Meaning, flags: str = "") -> Node:
     """Raises `InvalidRequest`, or `UnsupportedPattern` for what needs backtracking."""
-    reader = _Reader(pattern, meaning, flags)
+    reader = _RegexReader(pattern, meaning, flags)
     node = tree.either(reader.between_bars(reader.sequence))
     if not reader.done():
         raise reader.error(r"this ) closes nothing; write \) for the character")
     return node
 
 
-class _Reader(Scanner):
+class _RegexReader(Scanner):
     def __init__(self, pattern: str, meaning: Meaning, flags: str) -> None:
         super().__init__(pattern)
         self.portable = meaning == "portable"

@@ -94,10 +94,13 @@ def _hexadecimal(ranges: Ranges, width: int) -> str:
     return _one_of(options)
 
 
-def quantifier(least: int, most: int | None) -> str:
+def quantifier(min_count: int, max_count: int | None) -> str:
     """As regexes, Lark and GBNF all write it."""
     short = {(0, None): "*", (1, None): "+", (0, 1): "?"}
-    return short.get((least, most)) or f"{{{least},{'' if most is None else most}}}"
+    return (
+        short.get((min_count, max_count))
+        or f"{{{min_count},{'' if max_count is None else max_count}}}"
+    )
 
 
 def terminal(node: Node, spell: Spelling = as_text) -> str:
@@ -111,7 +114,7 @@ def terminal(node: Node, spell: Spelling = as_text) -> str:
         case tree.Either():
             return f"({' | '.join(terminal(item, spell) for item in node.items)})"
         case tree.Repeat():
-            return f"({terminal(node.body, spell)}{quantifier(node.least, node.most)})"
+            return f"({terminal(node.body, spell)}{quantifier(node.min_count, node.max_count)})"
         case tree.Both() | tree.Not():
             items = node.items if isinstance(node, tree.Both) else (node,)
             # A bare ~ also matches broken UTF-8 and broken escapes.
@@ -139,5 +142,5 @@ def _regex(node: Node, spell: Spelling) -> str:
             body = _regex(node.body, spell)
             if isinstance(node.body, tree.Sequence | tree.Repeat):
                 body = f"(?:{body})"
-            return body + quantifier(node.least, node.most)
+            return body + quantifier(node.min_count, node.max_count)
     raise TypeError(f"{type(node).__name__} has no place in a regex")

@@ -62,8 +62,8 @@ class Not(Wrapper):
 
 @dataclass(eq=False)
 class Repeat(Wrapper):
-    least: int
-    most: int | None
+    min_count: int
+    max_count: int | None
     lazy: bool = False
 
 
@@ -116,12 +116,12 @@ def both(items: Iterable[Node]) -> Node:
     return Both(tuple(flat)) if len(flat) > 1 else flat[0] if flat else ANY_TEXT
 
 
-def repeat(body: Node, least: int, most: int | None, lazy: bool = False) -> Node:
-    if most == 0 or body is EMPTY:
+def repeat(body: Node, min_count: int, max_count: int | None, lazy: bool = False) -> Node:
+    if max_count == 0 or body is EMPTY:
         return EMPTY
     if body is NOTHING:
-        return NOTHING if least else EMPTY
-    return body if least == most == 1 else Repeat(body, least, most, lazy)
+        return NOTHING if min_count else EMPTY
+    return body if min_count == max_count == 1 else Repeat(body, min_count, max_count, lazy)
 
 
 def containing(body: Node) -> Node:
@@ -181,7 +181,7 @@ def rebuild(node: Node, change: Callable[[Node], Node]) -> Node:
         case Both():
             return both(children)
         case Repeat():
-            return repeat(children[0], node.least, node.most, node.lazy)
+            return repeat(children[0], node.min_count, node.max_count, node.lazy)
         case Wrapper():
             return replace(node, body=children[0])
     return node
@@ -195,9 +195,9 @@ def lengths(node: Node) -> tuple[float, float]:
         case Look():
             return 0, 0
         case Repeat():
-            least, most = lengths(node.body)
-            times = math.inf if node.most is None else node.most
-            return least * node.least, most and most * times
+            min_length, max_length = lengths(node.body)
+            times = math.inf if node.max_count is None else node.max_count
+            return min_length * node.min_count, max_length and max_length * times
         case Group() if node.items:
             lows, highs = zip(*map(lengths, node.items), strict=True)
             if isinstance(node, Sequence):
@@ -216,7 +216,7 @@ def matches_empty(node: Node) -> bool:
         case Either():
             return any(map(matches_empty, node.items))
         case Repeat():
-            return node.least == 0 or matches_empty(node.body)
+            return node.min_count == 0 or matches_empty(node.body)
         case Not():
             return not matches_empty(node.body)
     return False

@@ -29,8 +29,8 @@ class _Field(NamedTuple):
     def __str__(self) -> str:
         return f"[{self.start}:{self.start + self.width}]"
 
-    def then(self, most: int) -> "_Field":
-        return _Field(self.start + self.width, most.bit_length())
+    def then(self, max_count: int) -> "_Field":
+        return _Field(self.start + self.width, max_count.bit_length())
 
     def equals(self, value: int) -> Condition:
         return f"eq({self}, {value})" if self.width else True
@@ -60,17 +60,17 @@ class Members:
     clauses: Clauses = frozenset()  # They name only optional members.
     witnesses: Sequence[Symbols] = field(default=())  # Needed, but at any point.
     other: Symbols = ()  # This may come many times.
-    most_others: int | None = None
-    least: int = 0
-    most: int | None = None
+    max_others: int | None = None
+    min_count: int = 0
+    max_count: int | None = None
 
 
 def any_order_rules(name: str, members: Members, brackets: Brackets) -> Rules:
     """The rule `name` and those that it needs. The caller keeps within `PARAMETER_BITS`."""
-    return _Writer(name, members).rules(brackets)
+    return _ParametricWriter(name, members).rules(brackets)
 
 
-class _Writer:
+class _ParametricWriter:
     def __init__(self, name: str, members: Members) -> None:
         self._name, self._members = name, members
         named = {key for clause in members.clauses for key, _ in clause}
@@ -79,28 +79,28 @@ class _Writer:
             key: n for n, key in enumerate(dict.fromkeys([*self._tied, *members.optional]))
         }
         fixed = len(members.required) + len(members.witnesses)
-        self._need = max(0, members.least - fixed)
-        self._room = None if members.most is None else members.most - fixed
+        self._need = max(0, members.min_count - fixed)
+        self._room = None if members.max_count is None else members.max_count - fixed
         self._witnessed = _Field(len(self._bits), len(members.witnesses))
         self._required = self._witnessed.then(len(members.required))
         # Members that are neither required nor tied by a clause.
         self._extras = self._required.then(max(self._need, self._room or 0))
-        self._others = self._extras.then(members.most_others or 0)
-        self._counts_others = bool(self._need) or (self._room, members.most_others) != (None, None)
+        self._others = self._extras.then(members.max_others or 0)
+        self._counts_others = bool(self._need) or (self._room, members.max_others) != (None, None)
         self._outcomes = list(self._tied_outcomes())
 
     def _tied_outcomes(self) -> Iterator[set[str]]:
         """The sets of tied keys that a whole object can have."""
         members = self._members
-        others = (members.most_others or self._need) if members.other else 0
+        others = (members.max_others or self._need) if members.other else 0
         spare = len(self._bits) - len(self._tied) + others
         for size in range(max(0, self._need - spare), len(self._tied) + 1):
             for keys in map(set, combinations(self._tied, size)):
-                meets = not self._tied or all(
+                satisfies = not self._tied or all(
                     any((key in keys) == present for key, present in clause)
                     for clause in members.clauses
                 )
-                if meets and (self._room is None or size <= self._room):
+                if satisfies and (self._room is None or size <= self._room):
                     yield keys
 
     def rules(self, brackets: Brackets) -> Rules:
@@ -145,7 +145,7 @@ class _Writer:
             fits = _all([f"bit_clear({bit})", self._has_room(key) if is_tied else extra])
             yield (*symbols, f"{name}_{then}::set_bit({bit})"), fits
         if members.other and self._counts_others:
-            fits = _all([extra, self._others.below(members.most_others)])
+            fits = _all([extra, self._others.below(members.max_others)])
             yield (*members.other, self._counting(self._others, "extra")), fits
 
     def _has_room(self, tied: str | None) -> Condition:

@@ -22,7 +22,7 @@ from triton_stencil.constraints.schema.document import (
 from triton_stencil.constraints.schema.formats import FORMATS, format_test
 from triton_stencil.constraints.schema.nullable import StandardSchema, may_say_nullable
 from triton_stencil.constraints.schema.patterns import require_valid
-from triton_stencil.constraints.schema.shapes import Place, pointer
+from triton_stencil.constraints.schema.shapes import SchemaPath, pointer
 from triton_stencil.errors import InvalidRequest, Violation
 
 _VALIDATORS: dict[int, tuple[type[jsonschema_rs.Validator], int]] = {
@@ -105,7 +105,7 @@ def nullable_validator(document: Document) -> tuple[jsonschema_rs.Validator, Sta
 
 
 def _build(root: Any, draft: int) -> jsonschema_rs.Validator:
-    patterns: list[tuple[str, Place]] = []
+    patterns: list[tuple[str, SchemaPath]] = []
 
     def pattern(parent: Any, value: Any, path: list[str | int]) -> _Pattern:
         if not isinstance(value, str):
@@ -182,7 +182,7 @@ def _meta_validator(draft: int) -> jsonschema_rs.Validator:
     return _VALIDATORS[draft][0](root, offline=True, validate_formats=False)
 
 
-def _invalid(error: jsonschema_rs.ValidationError, place: Place) -> InvalidRequest:
+def _invalid(error: jsonschema_rs.ValidationError, place: SchemaPath) -> InvalidRequest:
     path = error.instance_path
     if "type" in path[-2:] and error.kind.name == "anyOf":
         problem = (
@@ -194,7 +194,7 @@ def _invalid(error: jsonschema_rs.ValidationError, place: Place) -> InvalidReque
     return InvalidRequest(f"{pointer(_place(path, place))}: {problem}")
 
 
-def _place(path: list[str | int], top: Place = ()) -> Place:
+def _place(path: list[str | int], top: SchemaPath = ()) -> SchemaPath:
     return reduce(lambda place, step: (place, step), path, top)
 
 

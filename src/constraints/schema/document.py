@@ -10,7 +10,7 @@ from urllib.parse import unquote, urldefrag, urljoin
 
 import jsonschema_rs
 
-from triton_stencil.constraints.schema.shapes import Place, pointer
+from triton_stencil.constraints.schema.shapes import SchemaPath, pointer
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.spelling.lexer import MAX_EXPONENT
 
@@ -94,26 +94,26 @@ def declared_draft(schema: Any) -> int | None:
     return _DRAFTS.get(_bare(uri)) if isinstance(uri, str) else None
 
 
-class Scope(NamedTuple):
+class LexicalScope(NamedTuple):
     """What a subschema inherits from the ones around it."""
 
     draft: int
     base: str = _ROOT_URI
 
-    def enter(self, schema: Any) -> "Scope":
+    def enter(self, schema: Any) -> "LexicalScope":
         if not isinstance(schema, dict):
             return self
         draft = declared_draft(schema) or self.draft if "$schema" in schema else self.draft
         name = _identifier(schema, draft)
         if name is None and draft == self.draft:
             return self
-        return Scope(draft, _resolve(self.base, name or "")[0])
+        return LexicalScope(draft, _resolve(self.base, name or "")[0])
 
 
 class Target(NamedTuple):
     schema: Any
-    place: Place
-    scope: Scope  # Inside `schema`.
+    place: SchemaPath
+    scope: LexicalScope  # Inside `schema`.
 
 
 def _identifier(schema: Mapping[str, Any], draft: int) -> str | None:
@@ -155,10 +155,10 @@ class Document:
     """A whole schema, and the one place where its references are resolved. Nothing is fetched."""
 
     def __init__(self, root: Any, draft: int) -> None:
-        self.root = Target(root, (), Scope(draft).enter(root))
+        self.root = Target(root, (), LexicalScope(draft).enter(root))
         self._dynamic: dict[str, dict[str, Target]] = {}
 
-    def follow(self, reference: object, place: Place, scope: Scope) -> Target:
+    def follow(self, reference: object, place: SchemaPath, scope: LexicalScope) -> Target:
         """Resolve a reference that stands at `place`. Raises `InvalidRequest` if it is broken."""
         if not isinstance(reference, str):
             raise InvalidRequest(f'{pointer(place)}: a reference is a string, such as "#/$defs/A"')
@@ -206,7 +206,7 @@ class Document:
         if uri == self.root.scope.base:
             return self.root
         if (uri, "") not in self._names and (meta := _meta_schema(uri)):
-            scope = Scope(declared_draft(meta) or self.root.scope.draft, uri)
+            scope = LexicalScope(declared_draft(meta) or self.root.scope.draft, uri)
             self._index(Target(meta, ((), uri), scope), self._names)
         return self._names.get((uri, ""))
 

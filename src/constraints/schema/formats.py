@@ -11,7 +11,7 @@ class StringFormat(NamedTuple):
     """What the grammar allows for one format. `format_test` has the last word."""
 
     pattern: str  # Matches the whole decoded string, in JavaScript's dialect.
-    most: int | None = None  # The standard's limit on its length.
+    max_length: int | None = None  # The standard's limit on its length.
     checked_later: bool = False  # Whether a model could well write an invalid match.
 
 
@@ -54,9 +54,9 @@ _IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
 _GROUP = f"{_HEX}{{1,4}}"
 
 
-def _gap_after(most: int) -> str:
-    """The `::` of an IPv6 address, after up to `most` groups."""
-    return f"(:|({_GROUP}:){{1,{most}}}):" if most else "::"
+def _gap_after(max_count: int) -> str:
+    """The `::` of an IPv6 address, after up to `max_count` groups."""
+    return f"(:|({_GROUP}:){{1,{max_count}}}):" if max_count else "::"
 
 
 _IPV6_STARTS = "|".join(

@@ -32,10 +32,10 @@ def one_of(texts: Iterable[str]) -> str:
     return " | ".join(map(literal, dict.fromkeys(texts)))
 
 
-def repeats(least: int, most: int | None) -> str:
-    if most is None or most > MAX_REPEATS:
-        return f"{{{least},}}" if least else "*"
-    return f"{{{least},{most}}}"
+def repeats(min_count: int, max_count: int | None) -> str:
+    if max_count is None or max_count > MAX_REPEATS:
+        return f"{{{min_count},}}" if min_count else "*"
+    return f"{{{min_count},{max_count}}}"
 
 
 def is_rule(symbol: str) -> bool:
@@ -94,13 +94,15 @@ class LarkBuilder:
             self._choices[key] = (self.rule(key),)
         return self._choices[key]
 
-    def separated(self, item: Symbols, comma: Symbols, least: int, most: int | None) -> Symbols:
+    def separated(
+        self, item: Symbols, comma: Symbols, min_count: int, max_count: int | None
+    ) -> Symbols:
         """One or more of `item`."""
-        if (most is not None and most < max(least, 1)) or least > MAX_REPEATS:
+        if (max_count is not None and max_count < max(min_count, 1)) or min_count > MAX_REPEATS:
             return (DEAD,)
-        if most == 1:
+        if max_count == 1:
             return item
-        run = (comma + item, repeats(max(least - 1, 0), most and most - 1))
+        run = (comma + item, repeats(max(min_count - 1, 0), max_count and max_count - 1))
         if run not in self._runs:
             self._runs[run] = self.rule([run[0]])
             self._repeats[self._runs[run]] = run[1]

@@ -20,14 +20,14 @@ from triton_stencil.constraints.schema.shapes import (
     NOTHING,
     Array,
     Clauses,
-    Node,
+    LiteralName,
     Number,
     Object,
-    Place,
+    SchemaNode,
+    SchemaPath,
     Shape,
     Shapes,
     String,
-    Word,
     leave_unchecked,
     pointer,
     smaller,
@@ -52,7 +52,7 @@ def union(shapes: Iterable[Shape]) -> Shapes:
     return (*kept.values(), *[kind(tuple(values)) for kind, values in listed.items()])
 
 
-def intersect(left: Shapes, right: Shapes, place: Place) -> Shapes:
+def intersect(left: Shapes, right: Shapes, place: SchemaPath) -> Shapes:
     if left is EVERY_SHAPE or not right:
         return right
     if right is EVERY_SHAPE:
@@ -60,7 +60,9 @@ def intersect(left: Shapes, right: Shapes, place: Place) -> Shapes:
     limit = max(MAX_ALTERNATIVES, len(left) + len(right))
     found: list[Shape] = []
     for a in left:
-        found += [met for b in right if type(a) is type(b) and (met := intersect_shapes(a, b))]
+        found += [
+            common for b in right if type(a) is type(b) and (common := intersect_shapes(a, b))
+        ]
         if len(found) > limit:
             keys = declaring(right)  # The model may need them to pass the final check.
             return tuple(leave_unchecked(s, too_many(place)) for s in intersect(left, keys, place))
@@ -77,11 +79,11 @@ def declaring(shapes: Shapes) -> Shapes:
     return (Object(keys), *EVERY_SHAPE[1:])
 
 
-def too_many(place: Place) -> tuple[str]:
+def too_many(place: SchemaPath) -> tuple[str]:
     return (f"{pointer(place)}: its conditions combine in too many ways",)
 
 
-def both(a: Node, b: Node) -> Node:
+def both(a: SchemaNode, b: SchemaNode) -> SchemaNode:
     if a is b or b is ANYTHING or a is NOTHING:
         return a
     if a is ANYTHING or b is NOTHING:
@@ -93,7 +95,7 @@ def both(a: Node, b: Node) -> Node:
     joins = max(parts, key=lambda part: part.serial).joins
     if name not in joins:
         place = max(a, b, key=lambda node: node.serial).place or a.place or b.place
-        joins[name] = Node(lambda: intersect(a.shapes(), b.shapes(), place), place)
+        joins[name] = SchemaNode(lambda: intersect(a.shapes(), b.shapes(), place), place)
         joins[name].parts = parts
     return joins[name]
 
@@ -103,39 +105,48 @@ def intersect_shapes(a: Shape, b: Shape) -> Shape | None:
     intersect_pair, whole = _BY_TYPE[type(a)]
     if a is whole or b is whole:
         return b if a is whole else a
-    met = intersect_pair(a, b)
-    if met and (a.unchecked or b.unchecked):
-        return leave_unchecked(met, a.unchecked + b.unchecked)
-    return met
+    common = intersect_pair(a, b)
+    if common and (a.unchecked or b.unchecked):
+        return leave_unchecked(common, a.unchecked + b.unchecked)
+    return common
 
 
-def _intersect_words(a: Word, b: Word) -> Word | None:
+def _intersect_names(a: LiteralName, b: LiteralName) -> LiteralName | None:
     return a if a.text == b.text else None
 
 
 def _intersect_arrays(a: Array, b: Array) -> Array | None:
     if {a.unique, b.unique} == {True, False}:
         return None
-    least, most = max(a.least, b.least), smaller(a.most, b.most)
-    if most is not None and least > most:
+    min_items, max_items = max(a.min_items, b.min_items), smaller(a.max_items, b.max_items)
+    if max_items is not None and min_items > max_items:
         return None
     prefix = tuple(both(a.item(at), b.item(at)) for at in range(max(len(a.prefix), len(b.prefix))))
     rest = both(a.rest, b.rest)
     item_counts = tuple(dict.fromkeys(a.item_counts + b.item_counts))
-    if any(item.is_known_empty() for item in (*prefix, rest)[:least]):
+    if any(item.is_known_empty() for item in (*prefix, rest)[:min_items]):
         return None
     for item_count in item_counts:
-        if item_count.least and all(
+        if item_count.min_count and all(
             both(item, item_count.item).is_known_empty()
             for item in (*prefix[item_count.start :], rest)
         ):
             return None
     unique = b.unique if a.unique is None else a.unique
-    judged_prefix = max(a.judged_prefix, b.judged_prefix)
-    return Array(prefix, rest, least, most, unique, item_counts, judged_prefix, a.judged + b.judged)
+    evaluated_prefix = max(a.evaluated_prefix, b.evaluated_prefix)
+    return Array(
+        prefix,
+        rest,
+        min_items,
+        max_items,
+        unique,
+        item_counts,
+        evaluated_prefix,
+        a.evaluated + b.evaluated,
+    )
 
 
-def value_of(shape: Object, key: str) -> Node:
+def value_of(shape: Object, key: str) -> SchemaNode:
     if key in shape.properties:
         return shape.properties[key]
     if not shape.rules:
@@ -145,8 +156,11 @@ def value_of(shape: Object, key: str) -> Node:
 
 def intersect_objects(a: Object, b: Object) -> Object | None:
     required = {**a.required, **b.required}
-    least, most = max(a.least, b.least), smaller(a.most, b.most)
-    if most is not None and max(least, len(required)) > most:
+    min_properties, max_properties = (
+        max(a.min_properties, b.min_properties),
+        smaller(a.max_properties, b.max_properties),
+    )
+    if max_properties is not None and max(min_properties, len(required)) > max_properties:
         return None
     for key in required:
         ours, theirs = value_of(a, key), value_of(b, key)
@@ -169,24 +183,24 @@ def intersect_objects(a: Object, b: Object) -> Object | None:
         tuple(dict.fromkeys(a.rules + b.rules)),
         tuple(dict.fromkeys(a.witnesses + b.witnesses)),
         clauses,
-        least,
-        most,
-        tuple(dict.fromkeys(a.denied + b.denied)),
-        a.lists_keys or b.lists_keys,
-        a.invites_keys or b.invites_keys,
-        a.judged + b.judged,
+        min_properties,
+        max_properties,
+        tuple(dict.fromkeys(a.excluded + b.excluded)),
+        a.declares_keys or b.declares_keys,
+        a.explicitly_open or b.explicitly_open,
+        a.evaluated + b.evaluated,
         has_properties=a.has_properties or b.has_properties,
     )
 
 
 def decide(clauses: Clauses, key: str, present: bool) -> Clauses:
     """What remains to be met. An empty clause can no longer be."""
-    met, missed = (key, present), {(key, not present)}
-    return frozenset([clause - missed for clause in clauses if met not in clause])
+    true, false = (key, present), {(key, not present)}
+    return frozenset([clause - false for clause in clauses if true not in clause])
 
 
 _BY_TYPE: dict[type, tuple[Callable[[Any, Any], Shape | None], Shape | None]] = {
-    Word: (_intersect_words, None),
+    LiteralName: (_intersect_names, None),
     Number: (intersect_numbers, ANY_NUMBER),
     String: (intersect_strings, ANY_STRING),
     Array: (_intersect_arrays, ANY_ARRAY),

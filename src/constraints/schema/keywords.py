@@ -26,21 +26,21 @@ from triton_stencil.constraints.schema.shapes import (
     Bound,
     ItemCount,
     Member,
-    Node,
     Number,
     Object,
-    Place,
     Rational,
+    SchemaNode,
+    SchemaPath,
     Shape,
     Shapes,
     String,
-    Test,
+    StringTest,
     leave_unchecked,
 )
 
 Schema = dict[str, Any]
 # The node of the subschema at a keyword, and at a key or an index under it.
-Child = Callable[..., Node]
+Child = Callable[..., SchemaNode]
 
 NUMBER_KEYWORDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _STRING = {"minLength", "maxLength", "pattern", OUR_PATTERN, "format"}
@@ -52,12 +52,12 @@ _OBJECT = {
 TYPE_KEYWORDS = frozenset({"type"} | NUMBER_KEYWORDS | _STRING | _ARRAY | _OBJECT)
 _TYPES = ("object", "array", "string", "number", "boolean", "null")
 _INTEGER = Number(step=1)
-_UNKNOWN = Node.of()  # A marker among what `judged` lists.
+_UNKNOWN = SchemaNode.of()  # A marker among what `evaluated` lists.
 _WORDS: dict[str, Shapes] = {"boolean": (TRUE, FALSE), "null": (NULL,)}
 
 
-def typed_shapes(schema: Schema, child: Child, opposed: Child) -> Shapes:
-    """`opposed` gives the nodes of subschemas that a value is required not to fit."""
+def typed_shapes(schema: Schema, child: Child, negated: Child) -> Shapes:
+    """`negated` gives the nodes of subschemas that a value is required not to fit."""
     if TYPE_KEYWORDS.isdisjoint(schema):
         return EVERY_SHAPE
     types = schema.get("type", _TYPES)
@@ -69,7 +69,7 @@ def typed_shapes(schema: Schema, child: Child, opposed: Child) -> Shapes:
             shapes.append(ANY_OBJECT if _OBJECT.isdisjoint(schema) else _object(schema, child))
         elif name == "array":
             plain = _ARRAY.isdisjoint(schema)
-            shapes.append(ANY_ARRAY if plain else _array(schema, child, opposed))
+            shapes.append(ANY_ARRAY if plain else _array(schema, child, negated))
         elif name in _WORDS:
             shapes += _WORDS[name]
         elif number := _number(schema, _INTEGER if name == "integer" else ANY_NUMBER):
@@ -85,8 +85,8 @@ def constant_shapes(values: Iterable[Any]) -> Shapes:
 
 
 def _constant(value: Any) -> Shape:
-    def node(item: Any) -> Node:
-        return Node(lambda: (_constant(item),))
+    def node(item: Any) -> SchemaNode:
+        return SchemaNode(lambda: (_constant(item),))
 
     if value is None or isinstance(value, bool):
         return NULL if value is None else TRUE if value else FALSE
@@ -95,7 +95,7 @@ def _constant(value: Any) -> Shape:
     if isinstance(value, list):
         return Array(tuple(map(node, value)), NOTHING, len(value))
     if isinstance(value, dict):
-        others = Member(Node.of(String(excluded=frozenset(value))), NOTHING)
+        others = Member(SchemaNode.of(String(excluded=frozenset(value))), NOTHING)
         return Object({key: node(value[key]) for key in value}, dict.fromkeys(value), (others,))
     return Number((_exact(value),))
 
@@ -130,25 +130,27 @@ def _number(schema: Schema, start: Number) -> Number | None:
 
 
 def _string(schema: Schema) -> String:
-    tests = [Test("pattern", schema[name]) for name in ("pattern", OUR_PATTERN) if name in schema]
+    tests = [
+        StringTest("pattern", schema[name]) for name in ("pattern", OUR_PATTERN) if name in schema
+    ]
     if str(schema.get("format")) in FORMATS:
-        tests.append(Test("format", schema["format"]))
-    least, most = _limit(schema, "minLength") or 0, _limit(schema, "maxLength")
-    return String(least=least, most=most, tests=frozenset(tests))
+        tests.append(StringTest("format", schema["format"]))
+    min_length, max_length = _limit(schema, "minLength") or 0, _limit(schema, "maxLength")
+    return String(min_length=min_length, max_length=max_length, tests=frozenset(tests))
 
 
-def _array(schema: Schema, child: Child, opposed: Child) -> Array:
+def _array(schema: Schema, child: Child, negated: Child) -> Array:
     old_tuple = isinstance(schema.get("items"), list)
     first, then = ("items", "additionalItems") if old_tuple else ("prefixItems", "items")
     prefix = tuple(child(first, at) for at in range(len(schema.get(first, ()))))
-    judged = [ANYTHING] if then in schema else []
+    evaluated = [ANYTHING] if then in schema else []
     item_counts = []
     if "contains" in schema:
-        judged.append(child("contains"))
-        if least := int(schema.get("minContains", 1)):
-            item_counts.append(ItemCount(child("contains"), least))
+        evaluated.append(child("contains"))
+        if min_count := int(schema.get("minContains", 1)):
+            item_counts.append(ItemCount(child("contains"), min_count))
         if "maxContains" in schema:
-            item_counts.append(ItemCount(opposed("contains"), 0, int(schema["maxContains"])))
+            item_counts.append(ItemCount(negated("contains"), 0, int(schema["maxContains"])))
     return Array(
         prefix,
         child(then) if then in schema else ANYTHING,
@@ -157,7 +159,7 @@ def _array(schema: Schema, child: Child, opposed: Child) -> Array:
         schema.get("uniqueItems") or None,
         tuple(item_counts),
         len(prefix),
-        tuple(judged),
+        tuple(evaluated),
     )
 
 
@@ -166,22 +168,22 @@ def _object(schema: Schema, child: Child) -> Object:
     declared = frozenset(properties)
     patterns = schema.get("patternProperties", ())
     rules = [
-        Member(_keys(Test("pattern", pattern)), child("patternProperties", pattern))
+        Member(_keys(StringTest("pattern", pattern)), child("patternProperties", pattern))
         for pattern in patterns
     ]
-    judged = [rule.key for rule in rules]
+    evaluated = [rule.key for rule in rules]
     if "propertyNames" in schema:
         rules.append(Member(negation(child("propertyNames")), NOTHING))
     for key in properties if rules else ():
         values = [rule.value for rule in rules if admits_key(rule.key, key)]
         properties[key] = reduce(both, values, properties[key])
     if "additionalProperties" in schema:
-        unmatched = frozenset([Test("pattern", pattern, False) for pattern in patterns])
-        others = Node.of(String(excluded=declared, tests=unmatched))
+        unmatched = frozenset([StringTest("pattern", pattern, False) for pattern in patterns])
+        others = SchemaNode.of(String(excluded=declared, tests=unmatched))
         rules.append(Member(others, child("additionalProperties")))
-        judged.append(ANYTHING)
+        evaluated.append(ANYTHING)
     elif properties:
-        judged.append(Node(lambda: (String(tuple(properties)),)))
+        evaluated.append(SchemaNode(lambda: (String(tuple(properties)),)))
     clauses = [
         frozenset([(key, False), (needed, True)])
         for keyword in ("dependencies", "dependentRequired")
@@ -195,52 +197,54 @@ def _object(schema: Schema, child: Child) -> Object:
         dict.fromkeys(schema.get("required", ())),
         tuple([rule for rule in rules if rule.value is not ANYTHING]),
         clauses=frozenset(clauses),
-        least=_limit(schema, "minProperties") or 0,
-        most=_limit(schema, "maxProperties"),
-        lists_keys=bool(properties),
-        invites_keys=bool(patterns) or schema.get("additionalProperties", False) is not False,
-        judged=tuple(judged),
+        min_properties=_limit(schema, "minProperties") or 0,
+        max_properties=_limit(schema, "maxProperties"),
+        declares_keys=bool(properties),
+        explicitly_open=bool(patterns) or schema.get("additionalProperties", False) is not False,
+        evaluated=tuple(evaluated),
         has_properties="properties" in schema,
     )
 
 
-def _keys(test: Test) -> Node:
-    return Node.of(String(tests=frozenset([test])))
+def _keys(test: StringTest) -> SchemaNode:
+    return SchemaNode.of(String(tests=frozenset([test])))
 
 
-def with_unknown_judges(shape: Shape) -> Shape:
+def with_unknown_evaluated(shape: Shape) -> Shape:
     """Note that subschemas which were too costly to follow may have judged any part of it."""
-    return shape._replace(judged=(_UNKNOWN,)) if isinstance(shape, Object | Array) else shape
+    return shape._replace(evaluated=(_UNKNOWN,)) if isinstance(shape, Object | Array) else shape
 
 
-def apply_unevaluated(shape: Shape, schema: Schema, child: Child, place: Place) -> Shape:
+def apply_unevaluated(shape: Shape, schema: Schema, child: Child, place: SchemaPath) -> Shape:
     """Apply `unevaluated*` to the parts of a value that no other keyword has judged."""
     keyword = "unevaluatedProperties" if isinstance(shape, Object) else "unevaluatedItems"
     if not isinstance(shape, Object | Array) or keyword not in schema:
         return shape
-    if _UNKNOWN in shape.judged:
+    if _UNKNOWN in shape.evaluated:
         if isinstance(shape, Object) and child(keyword) is not NOTHING:
-            shape = shape._replace(invites_keys=True)
+            shape = shape._replace(explicitly_open=True)
         return leave_unchecked(shape, too_many((place, keyword)))
     if isinstance(shape, Object):
         value = child(keyword)
-        keys = reduce(both, map(negation, shape.judged), ANYTHING)
+        keys = reduce(both, map(negation, shape.evaluated), ANYTHING)
         return shape._replace(
             properties={
                 key: both(own, value) if admits_key(keys, key) else own
                 for key, own in shape.properties.items()
             },
             rules=(*shape.rules, Member(keys, value)),
-            invites_keys=shape.invites_keys or value is not NOTHING,
-            judged=(ANYTHING,),
+            explicitly_open=shape.explicitly_open or value is not NOTHING,
+            evaluated=(ANYTHING,),
         )
-    if ANYTHING not in shape.judged:
-        options = (*shape.judged, child(keyword))
-        item = Node(lambda: union(one for option in options for one in option.shapes()))
-        length = max(len(shape.prefix), shape.judged_prefix)
+    if ANYTHING not in shape.evaluated:
+        options = (*shape.evaluated, child(keyword))
+        item = SchemaNode(lambda: union(one for option in options for one in option.shapes()))
+        length = max(len(shape.prefix), shape.evaluated_prefix)
         prefix = [
-            shape.item(at) if at < shape.judged_prefix else both(shape.item(at), item)
+            shape.item(at) if at < shape.evaluated_prefix else both(shape.item(at), item)
             for at in range(length)
         ]
-        return shape._replace(prefix=tuple(prefix), rest=both(shape.rest, item), judged=(ANYTHING,))
+        return shape._replace(
+            prefix=tuple(prefix), rest=both(shape.rest, item), evaluated=(ANYTHING,)
+        )
     return shape

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from triton_stencil.constraints.schema.intersection import both, union, value_of
-from triton_stencil.constraints.schema.shapes import NOTHING, Array, Node, Object, Word
+from triton_stencil.constraints.schema.shapes import NOTHING, Array, LiteralName, Object, SchemaNode
 
 # Branches times keys. A union that would need more is opened to every key, which is smaller.
 MAX_MIXED_KEYS = 2000
@@ -27,14 +27,14 @@ def with_mixed_keys(
     needy = [index for index, shape in enumerate(shapes) if needs_keys(shape)]
     if not needy:
         return shapes
-    tags = _Tags(shapes)
+    tags = _Discriminators(shapes)
     mixed, room = list(shapes), MAX_MIXED_KEYS
     for index in needy:
         shape = shapes[index]
         if room < 0 and len(tags.alike(index)) > 1:
-            mixed[index] = shape._replace(invites_keys=True)
+            mixed[index] = shape._replace(explicitly_open=True)
             continue
-        offers: dict[str, dict[Node, None]] = defaultdict(dict)
+        offers: dict[str, dict[SchemaNode, None]] = defaultdict(dict)
         for other in sorted(tags.alike(index)):
             for key, value in shapes[other].properties.items():
                 if key not in shape.properties and value is not NOTHING:
@@ -55,17 +55,19 @@ def _rival_keys(shape: Object) -> set[str]:
     If these could have any value, a model that wrote them would be led on to a value of the
     wrong type, since only that keeps the other branch from fitting.
     """
-    cuts = (cut for denied in shape.denied for cut in denied.shapes())
+    cuts = (cut for excluded in shape.excluded for cut in excluded.shapes())
     return {key for cut in cuts if isinstance(cut, Object) for key in cut.properties}
 
 
-def _either(nodes: Sequence[Node]) -> Node:
+def _either(nodes: Sequence[SchemaNode]) -> SchemaNode:
     if len(nodes) == 1:
         return nodes[0]
-    return Node(lambda: union(shape for node in nodes for shape in node.shapes()), nodes[0].place)
+    return SchemaNode(
+        lambda: union(shape for node in nodes for shape in node.shapes()), nodes[0].place
+    )
 
 
-class _Tags:
+class _Discriminators:
     """The constants that tell branches apart, such as a discriminator or a tool's name."""
 
     def __init__(self, shapes: Sequence[Object]) -> None:
@@ -91,11 +93,11 @@ class _Tags:
         return alike
 
 
-def _constants(node: Node) -> list[object]:
+def _constants(node: SchemaNode) -> list[object]:
     """Every value that fits, if those are listed scalars."""
     found: list[object] = []
     for shape in node.shapes():
-        if isinstance(shape, Word):
+        if isinstance(shape, LiteralName):
             found.append(shape)
         elif isinstance(shape, Object | Array) or shape.values is None:
             return []

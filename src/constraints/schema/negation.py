@@ -17,10 +17,10 @@ from triton_stencil.constraints.schema.shapes import (
     Array,
     ItemCount,
     Member,
-    Node,
     Number,
     Object,
-    Place,
+    SchemaNode,
+    SchemaPath,
     Shape,
     Shapes,
     String,
@@ -28,34 +28,34 @@ from triton_stencil.constraints.schema.shapes import (
 )
 
 
-def negation(node: Node) -> Node:
+def negation(node: SchemaNode) -> SchemaNode:
     if node.negation is None:
-        node.negation = Node(lambda: subtract(EVERY_SHAPE, [node], node.place), node.place)
+        node.negation = SchemaNode(lambda: subtract(EVERY_SHAPE, [node], node.place), node.place)
         node.negation.negation = node
     return node.negation
 
 
-def opposites(node: Node) -> list[Node]:
+def opposites(node: SchemaNode) -> list[SchemaNode]:
     """Nodes whose union is the complement. Negating parts keeps the number of nodes finite."""
     return [negation(part) for part in node.parts if part is not ANYTHING]
 
 
-def subtract(shapes: Shapes, others: Sequence[Node], place: Place) -> Shapes:
+def subtract(shapes: Shapes, others: Sequence[SchemaNode], place: SchemaPath) -> Shapes:
     """The values of `shapes` that fit none of `others`. Objects only note what they owe."""
     removed = [shape for other in others for shape in other.shapes()]
     kept: list[Shape] = []
     for shape in shapes:
         if not isinstance(shape, Object):
             kept += _without(shape, [cut for cut in removed if type(cut) is type(shape)], place)
-        elif denied := [other for other in others if Object in map(type, other.shapes())]:
+        elif excluded := [other for other in others if Object in map(type, other.shapes())]:
             if not any(cut is ANY_OBJECT for cut in removed):
-                kept.append(shape._replace(denied=(*shape.denied, *denied)))
+                kept.append(shape._replace(excluded=(*shape.excluded, *excluded)))
         else:
             kept.append(shape)
     return union(kept)
 
 
-def _without(shape: Shape, cuts: Sequence[Shape], place: Place) -> Shapes:
+def _without(shape: Shape, cuts: Sequence[Shape], place: SchemaPath) -> Shapes:
     pieces: Shapes = (shape,)
     for cut in cuts:
         pieces = union(rest for piece in pieces for rest in _difference(piece, cut))
@@ -76,27 +76,33 @@ def _difference(shape: Shape, cut: Shape) -> Sequence[Shape]:
         others = other_numbers(cut)
     elif isinstance(cut, Array):
         others = _other_arrays(cut)
-    return [met for other in others if (met := intersect_shapes(shape, other))]
+    return [common for other in others if (common := intersect_shapes(shape, other))]
 
 
 def _other_arrays(shape: Array) -> Iterator[Array]:
-    if shape.least:
-        yield Array(most=shape.least - 1)
-    if shape.most is not None:
-        yield Array(least=shape.most + 1)
+    if shape.min_items:
+        yield Array(max_items=shape.min_items - 1)
+    if shape.max_items is not None:
+        yield Array(min_items=shape.max_items + 1)
     for position, item in enumerate(shape.prefix):
         for wrong in opposites(item):
-            yield Array(prefix=(*[ANYTHING] * position, wrong), least=position + 1)
+            yield Array(prefix=(*[ANYTHING] * position, wrong), min_items=position + 1)
     start = len(shape.prefix)
     for wrong in opposites(shape.rest):
-        yield Array(least=start + 1, item_counts=(ItemCount(wrong, start=start),))
+        yield Array(min_items=start + 1, item_counts=(ItemCount(wrong, start=start),))
     if shape.unique is not None:
-        yield Array(unique=not shape.unique, least=2 if shape.unique else 0)
+        yield Array(unique=not shape.unique, min_items=2 if shape.unique else 0)
     for item_count in shape.item_counts:
-        if item_count.least:
-            yield Array(item_counts=(item_count._replace(least=0, most=item_count.least - 1),))
-        if item_count.most is not None:
-            yield Array(item_counts=(item_count._replace(least=item_count.most + 1, most=None),))
+        if item_count.min_count:
+            yield Array(
+                item_counts=(item_count._replace(min_count=0, max_count=item_count.min_count - 1),)
+            )
+        if item_count.max_count is not None:
+            yield Array(
+                item_counts=(
+                    item_count._replace(min_count=item_count.max_count + 1, max_count=None),
+                )
+            )
 
 
 def other_objects(shape: Object) -> Iterator[Object]:
@@ -120,7 +126,7 @@ def other_objects(shape: Object) -> Iterator[Object]:
             {key: NOTHING for key, present in clause if present},
             {key: None for key, present in clause if not present},
         )
-    if shape.least:
-        yield Object(most=shape.least - 1)
-    if shape.most is not None:
-        yield Object(least=shape.most + 1)
+    if shape.min_properties:
+        yield Object(max_properties=shape.min_properties - 1)
+    if shape.max_properties is not None:
+        yield Object(min_properties=shape.max_properties + 1)

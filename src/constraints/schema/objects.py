@@ -10,14 +10,14 @@ from triton_stencil.constraints.schema.grammar import LarkBuilder, Rules, Symbol
 from triton_stencil.constraints.schema.intersection import both, decide, intersect
 from triton_stencil.constraints.schema.literals import QUOTE, Literals
 from triton_stencil.constraints.schema.negation import negation
-from triton_stencil.constraints.schema.settle import is_closed
+from triton_stencil.constraints.schema.normalize import is_closed
 from triton_stencil.constraints.schema.shapes import (
     ANYTHING,
     NOTHING,
     Clauses,
-    Node,
     Object,
-    Place,
+    SchemaNode,
+    SchemaPath,
     Shapes,
     String,
     pointer,
@@ -41,40 +41,40 @@ class KeyClass(NamedTuple):
     """Undeclared keys to which the same rules apply."""
 
     keys: Shapes
-    value: Node
-    rules_met: int = 0
+    value: SchemaNode
+    rules_matched: int = 0
 
 
-class Others(NamedTuple):
+class UnnamedMembers(NamedTuple):
     """The members that the grammar does not know by name."""
 
     member: Symbols
     witnesses: Sequence[Symbols] = ()
-    most: int | None = None
+    max_count: int | None = None
 
 
-def key_classes(shape: Object, place: Place) -> list[KeyClass]:
+def key_classes(shape: Object, place: SchemaPath) -> list[KeyClass]:
     """Where patterns overlap in many ways, keys that match the fewest of them are kept."""
     if is_closed(shape):
         return []
     classes = [KeyClass((String(excluded=frozenset(shape.properties)),), ANYTHING)]
     for rule in shape.rules:
         split = []
-        for keys, value, rules_met in classes:
+        for keys, value, rules_matched in classes:
             outside = intersect(keys, negation(rule.key).shapes(), place)
-            split.append(KeyClass(outside, value, rules_met))
+            split.append(KeyClass(outside, value, rules_matched))
             if rule.value is not NOTHING:
                 inside = intersect(keys, rule.key.shapes(), place)
-                split.append(KeyClass(inside, both(value, rule.value), rules_met + 1))
+                split.append(KeyClass(inside, both(value, rule.value), rules_matched + 1))
         usable = [one for one in split if one.keys and not one.value.is_known_empty()]
-        usable.sort(key=lambda one: one.rules_met)
+        usable.sort(key=lambda one: one.rules_matched)
         classes = usable[: MAX_KEY_CLASSES + len(shape.rules)]
     return classes
 
 
 def trackable_keys(shape: Object, has_others: bool) -> int:
     """How many optional keys the grammar can keep from coming twice."""
-    counts = (len(shape.required), max(shape.least, shape.most or 0))
+    counts = (len(shape.required), max(shape.min_properties, shape.max_properties or 0))
     used = sum(count.bit_length() for count in counts) + len(shape.witnesses)
     return PARAMETER_BITS - used - OTHERS_BITS * has_others
 
@@ -112,17 +112,27 @@ class ObjectWriter:
         return self._grammar.choice(options)
 
     def write(
-        self, name: str, shape: Object, values: dict[str, str], others: Others | None, place: Place
+        self,
+        name: str,
+        shape: Object,
+        values: dict[str, str],
+        others: UnnamedMembers | None,
+        place: SchemaPath,
     ) -> None:
         """`values` has the symbol for each declared key that may be written."""
         self._grammar.rules[name] = self._in_declared_order(shape, values, others, place)
         kinds = len(values) - len(shape.required) + bool(shape.required)
         if kinds + (bool(others.member) + len(others.witnesses) if others else 0) > 1:
-            rules = partial(self._in_any_order, name, shape, values, others or Others(()))
+            rules = partial(self._in_any_order, name, shape, values, others or UnnamedMembers(()))
             self._grammar.reordered[name] = rules
 
     def _in_any_order(
-        self, name: str, shape: Object, values: dict[str, str], others: Others, dead: set[str]
+        self,
+        name: str,
+        shape: Object,
+        values: dict[str, str],
+        others: UnnamedMembers,
+        dead: set[str],
     ) -> Rules:
         live = {key: value for key, value in values.items() if value not in dead}
         clauses = shape.clauses
@@ -130,38 +140,48 @@ class ObjectWriter:
             if key in shape.required or key not in live:
                 clauses = decide(clauses, key, key in live)
         named = {key: self.member(self.key(key), value) for key, value in live.items()}
-        most_others = others.most and others.most - len(others.witnesses)
-        other = others.member if dead.isdisjoint(others.member) and most_others != 0 else ()
+        max_others = others.max_count and others.max_count - len(others.witnesses)
+        other = others.member if dead.isdisjoint(others.member) and max_others != 0 else ()
         members = Members(
             [member for key, member in named.items() if key in shape.required],
             {key: member for key, member in named.items() if key not in shape.required},
             clauses,
             others.witnesses,
             other,
-            most_others if other else None,
-            shape.least,
-            shape.most if other or (shape.most or 0) < len(named) + len(others.witnesses) else None,
+            max_others if other else None,
+            shape.min_properties,
+            shape.max_properties
+            if other or (shape.max_properties or 0) < len(named) + len(others.witnesses)
+            else None,
         )
         return any_order_rules(name, members, self._marks)
 
     def _in_declared_order(
-        self, shape: Object, values: dict[str, str], others: Others | None, place: Place
+        self,
+        shape: Object,
+        values: dict[str, str],
+        others: UnnamedMembers | None,
+        place: SchemaPath,
     ) -> list[Symbols]:
-        least = shape.least if shape.least > len(shape.required) else 0
-        most = shape.most if others or (shape.most or 0) < len(values) else None
+        min_properties = shape.min_properties if shape.min_properties > len(shape.required) else 0
+        max_properties = (
+            shape.max_properties if others or (shape.max_properties or 0) < len(values) else None
+        )
         clauses = shape.clauses
         for key in shape.properties.keys() - values.keys() if clauses else ():
             clauses = decide(clauses, key, False)
         start = (0, clauses)
-        enough = max(least, 1)
+        enough = max(min_properties, 1)
 
         def after(state: _State, key: str, present: bool) -> _State | None:
             count, clauses = state
-            if present and (most is not None or count < enough):
+            if present and (max_properties is not None or count < enough):
                 count += 1
             if clauses and frozenset() in (clauses := decide(clauses, key, present)):
                 return None
-            return None if most is not None and count > most else (count, clauses)
+            return (
+                None if max_properties is not None and count > max_properties else (count, clauses)
+            )
 
         layers = []
         states: Iterable[_State] = [start]
@@ -183,7 +203,9 @@ class ObjectWriter:
 
         # From each state, the rest of the object: worked out from the last key to the first.
         choice, comma = self._grammar.choice, self._marks.comma
-        endings = {state: self._endings(state, least, most, others) for state in states}
+        endings = {
+            state: self._endings(state, min_properties, max_properties, others) for state in states
+        }
         rests = {state: choice(options) for state, options in endings.items() if state[0]}
         firsts = [option for state in endings if not state[0] for option in endings[state]]
         for key, moves in zip(reversed(values), reversed(layers), strict=True):
@@ -198,24 +220,28 @@ class ObjectWriter:
         return [(*self._marks.open, *choice(firsts))]
 
     def _endings(
-        self, state: _State, least: int, most: int | None, others: Others | None
+        self,
+        state: _State,
+        min_properties: int,
+        max_properties: int | None,
+        others: UnnamedMembers | None,
     ) -> list[Symbols]:
         count, unmet = state
         comma, close = self._marks.comma, self._marks.close
         if unmet or not others:
             return (
                 [close if count else self._marks.close_empty]
-                if not unmet and count >= least
+                if not unmet and count >= min_properties
                 else []
             )
-        room = smaller(others.most, None if most is None else most - count)
+        room = smaller(others.max_count, None if max_properties is None else max_properties - count)
         written: Symbols = ()
         for witness in others.witnesses:
             written += (comma if count else ()) + witness
             count += 1
         if room is not None and (room := room - len(others.witnesses)) < 0:
             return []
-        run = self._grammar.separated(others.member, comma, least - count, room)
+        run = self._grammar.separated(others.member, comma, min_properties - count, room)
         endings = [(*written, *(comma if count else ()), *run, *close)]
         ended = (*written, *close) if count else self._marks.close_empty
-        return [*endings, ended] if count >= least else endings
+        return [*endings, ended] if count >= min_properties else endings

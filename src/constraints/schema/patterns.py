@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from triton_stencil.constraints.regex import UnsupportedPattern, json_string_terminal, searcher
 from triton_stencil.constraints.regex.terminal import Spelling, as_json
-from triton_stencil.constraints.schema.shapes import Place, pointer
+from triton_stencil.constraints.schema.shapes import SchemaPath, pointer
 from triton_stencil.errors import InvalidRequest
 
 
@@ -17,7 +17,7 @@ def pattern_terminal(pattern: str, spell: Spelling) -> str | None:
         return None
 
 
-def require_valid(pattern: str, place: Place) -> None:
+def require_valid(pattern: str, place: SchemaPath) -> None:
     try:
         if pattern_terminal(pattern, as_json) is None:
             searcher(pattern)

@@ -5,11 +5,11 @@ from itertools import chain, islice
 from triton_stencil.constraints.schema.checker import build_validator
 from triton_stencil.constraints.schema.document import parse_schema
 from triton_stencil.constraints.schema.grammar import Symbols, is_rule, literal
-from triton_stencil.constraints.schema.reader import Reader
-from triton_stencil.constraints.schema.shapes import NOTHING, Circular, Node, Number, pointer
+from triton_stencil.constraints.schema.reader import SchemaReader
+from triton_stencil.constraints.schema.shapes import NOTHING, Circular, Number, SchemaNode, pointer
 from triton_stencil.constraints.schema.sites import mistakable_sites, needed_sites
 from triton_stencil.constraints.schema.style import SOME_WHITESPACE
-from triton_stencil.constraints.schema.writer import Writer
+from triton_stencil.constraints.schema.writer import SchemaWriter
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.guard_rules import GuardRules
 from triton_stencil.matching.plan import JsonStyle, Plan
@@ -29,7 +29,7 @@ def plan_schema(source: str, style: JsonStyle, spaced: bool = False, alone: bool
     `spaced` lets whitespace come first. Unless the value is `alone`, other text follows it.
     """
     _, document = build_validator(parse_schema(source))
-    reader, writer = Reader(document, source), Writer(style)
+    reader, writer = SchemaReader(document, source), SchemaWriter(style)
     try:
         root = reader.root()
         start = writer.write(root)
@@ -49,8 +49,8 @@ def plan_schema(source: str, style: JsonStyle, spaced: bool = False, alone: bool
         if not writer.sites[name].is_object:
             writer.leave_to_final_check(["#: a union has a set and a list at the same place"])
     try:
-        counted = writer.stocks and _languages_grammar(writer, live, any_order=False)
-        if counted and _limit_stocks(writer, Walker(counted)):
+        counted = writer.finite_containers and _languages_grammar(writer, live, any_order=False)
+        if counted and _limit_finite_containers(writer, Walker(counted)):
             live = writer.grammar.live_rules()
     except TooComplex as error:
         raise InvalidRequest(f"#: its undeclared keys or unique items are {error}") from None
@@ -58,7 +58,7 @@ def plan_schema(source: str, style: JsonStyle, spaced: bool = False, alone: bool
     if root in dead:
         hint = "".join(f"; {ignored}" for ignored in islice(reader.ignored, 1))
         raise InvalidRequest(
-            f"{pointer(_culprit(root, writer, dead).place)}: no value can satisfy this schema"
+            f"{pointer(_unsatisfiable_cause(root, writer, dead).place)}: no value can satisfy this schema"
             f"{hint}; remove or loosen one of its keywords"
         )
     places = dict.fromkeys(pointer(node.place) for node in dead if node.is_subschema)
@@ -89,7 +89,9 @@ def _is_dead(symbol: str, live: set[str]) -> bool:
     return is_rule(symbol) and symbol not in live
 
 
-def _culprit(root: Node, writer: Writer, dead: dict[Node, None]) -> Node:
+def _unsatisfiable_cause(
+    root: SchemaNode, writer: SchemaWriter, dead: dict[SchemaNode, None]
+) -> SchemaNode:
     """The innermost subschema that is both required and unsatisfiable."""
     path = [root]
     for node in path:
@@ -98,7 +100,7 @@ def _culprit(root: Node, writer: Writer, dead: dict[Node, None]) -> Node:
     return path[-1]
 
 
-def _languages_grammar(writer: Writer, live: set[str], any_order: bool) -> str:
+def _languages_grammar(writer: SchemaWriter, live: set[str], any_order: bool) -> str:
     """The texts that must not repeat, with one spelling for each string and number."""
     end = literal(END.decode())
     starts = [
@@ -111,11 +113,11 @@ def _languages_grammar(writer: Writer, live: set[str], any_order: bool) -> str:
     return writer.grammar.text(starts, live, terminals, any_order) if starts else ""
 
 
-def _limit_stocks(writer: Writer, walker: Walker) -> bool:
+def _limit_finite_containers(writer: SchemaWriter, walker: Walker) -> bool:
     limited = False
     counts: dict[tuple[int, int], int] = {}
-    for language, least, limit_to in writer.stocks:
-        enough = min(max(least, COUNTED_TEXTS), MAX_COUNTED_TEXTS)
+    for language, min_count, limit_to in writer.finite_containers:
+        enough = min(max(min_count, COUNTED_TEXTS), MAX_COUNTED_TEXTS)
         if (language, enough) not in counts:
             counts[language, enough] = walker.count(selector(language), enough)
         if counts[language, enough] < enough:
@@ -124,7 +126,7 @@ def _limit_stocks(writer: Writer, walker: Walker) -> bool:
     return limited
 
 
-def _guard_rules(writer: Writer, start: str, live: set[str]) -> str | None:
+def _guard_rules(writer: SchemaWriter, start: str, live: set[str]) -> str | None:
     rules = GuardRules(any_order=bool(writer.grammar.reordered))
     if any(site.languages for site in writer.sites.values()):
         roots, sites = needed_sites(writer.sites, writer.shapes_of, start)

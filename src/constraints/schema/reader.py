@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jsonschema_rs
 
 from triton_stencil.constraints.schema.checker import nullable_validator, require_well_formed
-from triton_stencil.constraints.schema.document import Document, Scope, Target
+from triton_stencil.constraints.schema.document import Document, LexicalScope, Target
 from triton_stencil.constraints.schema.intersection import (
     declaring,
     intersect,
@@ -20,7 +20,7 @@ from triton_stencil.constraints.schema.keywords import (
     apply_unevaluated,
     constant_shapes,
     typed_shapes,
-    with_unknown_judges,
+    with_unknown_evaluated,
 )
 from triton_stencil.constraints.schema.negation import negation, subtract
 from triton_stencil.constraints.schema.nullable import is_nullable, may_say_nullable
@@ -31,10 +31,10 @@ from triton_stencil.constraints.schema.shapes import (
     NOTHING,
     NULL,
     Circular,
-    Node,
     Number,
     Object,
-    Place,
+    SchemaNode,
+    SchemaPath,
     Shapes,
     String,
     pointer,
@@ -60,14 +60,14 @@ _FIRST_DRAFT = {
 _NOT_ONLY_NARROWING = {"minContains", "prefixItems", "$recursiveRef", "$dynamicRef", *_UNEVALUATED}
 
 
-class Stance(NamedTuple):
+class ReadContext(NamedTuple):
     """How a subschema was reached."""
 
-    opposed: bool = False  # Under an odd number of negations.
+    negated: bool = False  # Under an odd number of negations.
     resources: tuple[str, ...] = ()  # Those entered that have dynamic anchors, outermost first.
 
 
-class Reader:
+class SchemaReader:
     """Old drafts ignore newer keywords and whatever stands beside a `$ref`, but authors mean them.
 
     So they are applied, except under a negation. The output is then valid on either reading.
@@ -75,8 +75,8 @@ class Reader:
 
     def __init__(self, document: Document, source: str) -> None:
         self._document = document
-        self._nodes: dict[tuple[int, Stance], Node] = {}
-        self._types: dict[str, Node] = {}
+        self._nodes: dict[tuple[int, ReadContext], SchemaNode] = {}
+        self._types: dict[str, SchemaNode] = {}
         self._has_dynamic_anchors = "$dynamicAnchor" in source or "$recursiveAnchor" in source
         self._has_unevaluated = "unevaluated" in source
         self._has_nullable = may_say_nullable(source)
@@ -84,74 +84,83 @@ class Reader:
             nullable_validator(document)  # What cannot be checked is refused before it is written.
         self.ignored: dict[str, None] = {}
 
-    def root(self) -> Node:
+    def root(self) -> SchemaNode:
         """Here `properties: {}` means no keys, since a tool without parameters is written so."""
-        node = self._node(self._document.root, Stance())
+        node = self._node(self._document.root, ReadContext())
         shapes = tuple(
-            shape._replace(lists_keys=shape.has_properties) if isinstance(shape, Object) else shape
+            shape._replace(declares_keys=shape.has_properties)
+            if isinstance(shape, Object)
+            else shape
             for shape in node.shapes()
         )
-        return node if shapes == node.shapes() else Node.of(*shapes)
+        return node if shapes == node.shapes() else SchemaNode.of(*shapes)
 
-    def _node(self, target: Target, stance: Stance) -> Node:
+    def _node(self, target: Target, context: ReadContext) -> SchemaNode:
         schema, place, scope = target
         if isinstance(schema, bool):
             return ANYTHING if schema else NOTHING
         if self._has_dynamic_anchors and self._document.dynamic_anchors(scope.base):
-            resources = tuple(dict.fromkeys([*stance.resources, scope.base]))
-            stance = stance._replace(resources=resources)
-        name = (id(schema), stance)
+            resources = tuple(dict.fromkeys([*context.resources, scope.base]))
+            context = context._replace(resources=resources)
+        name = (id(schema), context)
         if name not in self._nodes:
             asserting = _ASSERTING.intersection(schema)
             if not asserting:
                 return ANYTHING
-            self._nodes[name] = Node(lambda: self._shapes(target, stance), place)
+            self._nodes[name] = SchemaNode(lambda: self._shapes(target, context), place)
             if self._has_nullable and is_nullable(self._document, target):
                 others = self._nodes[name]
-                self._nodes[name] = Node(lambda: union([*others.shapes(), NULL]), place)
+                self._nodes[name] = SchemaNode(lambda: union([*others.shapes(), NULL]), place)
             elif asserting == {"type"}:
                 self._nodes[name] = self._types.setdefault(str(schema["type"]), self._nodes[name])
             elif asserting == {"$ref"}:  # Sharing the target's node shares its grammar.
-                self._nodes[name] = self._referent(schema, "$ref", place, scope, stance)
+                self._nodes[name] = self._referent(schema, "$ref", place, scope, context)
         return self._nodes[name]
 
     def _referent(
-        self, schema: Schema, keyword: str, place: Place, scope: Scope, stance: Stance
-    ) -> Node:
+        self,
+        schema: Schema,
+        keyword: str,
+        place: SchemaPath,
+        scope: LexicalScope,
+        context: ReadContext,
+    ) -> SchemaNode:
         target = self._document.follow(schema[keyword], (place, keyword), scope)
-        if (id(target.schema), stance) not in self._nodes and not _is_definition(target):
+        if (id(target.schema), context) not in self._nodes and not _is_definition(target):
             require_well_formed(target, _ASSERTING)
         anchor = schema[keyword].partition("#")[2]
         anchors = self._document.dynamic_anchors
         if keyword != "$ref" and anchor in anchors(target.scope.base):
-            outer = (anchors(base)[anchor] for base in stance.resources if anchor in anchors(base))
+            outer = (anchors(base)[anchor] for base in context.resources if anchor in anchors(base))
             target = next(outer, target)
-        return self._node(target, stance)
+        return self._node(target, context)
 
-    def _shapes(self, target: Target, stance: Stance) -> Shapes:
+    def _shapes(self, target: Target, context: ReadContext) -> Shapes:
         schema, place, scope = target
         if scope.draft < 2020 and not _FIRST_DRAFT.keys().isdisjoint(schema):
-            schema = {key: schema[key] for key in schema if self._applies(key, target, stance)}
+            schema = {key: schema[key] for key in schema if self._applies(key, target, context)}
 
-        def child(keyword: str, step: str | int | None = None, stance: Stance = stance) -> Node:
+        def child(
+            keyword: str, step: str | int | None = None, context: ReadContext = context
+        ) -> SchemaNode:
             inner = schema[keyword]
-            at: Place = (place, keyword)
+            at: SchemaPath = (place, keyword)
             if step is not None:
                 inner, at = inner[step], (at, step)
-            return self._node(Target(inner, at, scope.enter(inner)), stance)
+            return self._node(Target(inner, at, scope.enter(inner)), context)
 
-        def opposed(keyword: str, step: str | int | None = None) -> Node:
-            flipped = stance._replace(opposed=scope.draft < 2020 and not stance.opposed)
+        def negated(keyword: str, step: str | int | None = None) -> SchemaNode:
+            flipped = context._replace(negated=scope.draft < 2020 and not context.negated)
             return child(keyword, step, flipped)
 
         for pattern in schema.get("patternProperties", ()):
             require_valid(pattern, ((place, "patternProperties"), pattern))
         alone = None
         if scope.draft <= 7 and "$ref" in schema:
-            alone = self._referent(schema, "$ref", place, scope, stance).shapes()
-            if stance.opposed:
+            alone = self._referent(schema, "$ref", place, scope, context).shapes()
+            if context.negated:
                 return alone
-        shapes = typed_shapes(schema, child, opposed)
+        shapes = typed_shapes(schema, child, negated)
         if not _COMBINING.isdisjoint(schema):
             # Keys are written in the order in which the schema brings them up.
             leading = EVERY_SHAPE
@@ -159,9 +168,9 @@ class Reader:
             for keyword in schema:
                 own_keys_first |= keyword == "properties"
                 if keyword in _REFERENCES:
-                    parts = [self._referent(schema, keyword, place, scope, stance).shapes()]
+                    parts = [self._referent(schema, keyword, place, scope, context).shapes()]
                 elif keyword in _COMBINING:
-                    parts = list(self._combined(schema, keyword, place, child, opposed))
+                    parts = list(self._combined(schema, keyword, place, child, negated))
                 else:
                     continue
                 for part in parts:
@@ -174,11 +183,11 @@ class Reader:
             shapes = tuple([apply_unevaluated(shape, schema, child, place) for shape in shapes])
         return shapes or alone or ()
 
-    def _applies(self, keyword: str, target: Target, stance: Stance) -> bool:
+    def _applies(self, keyword: str, target: Target, context: ReadContext) -> bool:
         schema, place, (draft, _) = target
         if _FIRST_DRAFT.get(keyword, 0) <= draft:
             return True
-        if stance.opposed:
+        if context.negated:
             self.ignored[f"draft {draft} ignores {pointer((place, keyword))}"] = None
             return False
         # The draft's own meta-schema has not looked at this value.
@@ -186,7 +195,7 @@ class Reader:
         return sound and jsonschema_rs.meta.is_valid({keyword: schema[keyword]})
 
     def _combined(
-        self, schema: Schema, keyword: str, place: Place, child: Child, opposed: Child
+        self, schema: Schema, keyword: str, place: SchemaPath, child: Child, negated: Child
     ) -> Iterator[Shapes]:
         """Sets of values that the instance must be in, all of them."""
         value, at = schema[keyword], (place, keyword)
@@ -198,24 +207,24 @@ class Reader:
             yield self._any_of([child(keyword, n).shapes() for n in range(len(value))], at)
         elif keyword == "oneOf":
             branches = [child(keyword, n) for n in range(len(value))]
-            yield _one_of(branches, [opposed(keyword, n) for n in range(len(value))], at)
+            yield _one_of(branches, [negated(keyword, n) for n in range(len(value))], at)
         elif keyword == "not":
-            yield negation(opposed(keyword)).shapes()
+            yield negation(negated(keyword)).shapes()
         elif keyword == "if":
             if "then" in schema or "else" in schema or self._has_unevaluated:
                 then, otherwise = (child(k) if k in schema else ANYTHING for k in ("then", "else"))
-                met = intersect(child("if").shapes(), then.shapes(), at)
-                unmet = intersect(declaring(child("if").shapes()), otherwise.shapes(), at)
-                yield union([*met, *subtract(unmet, [opposed("if")], at)])
+                with_then = intersect(child("if").shapes(), then.shapes(), at)
+                with_else = intersect(declaring(child("if").shapes()), otherwise.shapes(), at)
+                yield union([*with_then, *subtract(with_else, [negated("if")], at)])
         else:
             for key in value:
                 if not isinstance(value[key], list):
                     # Without the key the subschema may hold too, but then it judges nothing.
                     present = Object({key: ANYTHING}, {key: None} if self._has_unevaluated else {})
-                    met = intersect((present,), child(keyword, key).shapes(), at)
-                    yield (Object({key: NOTHING}), *met, *EVERY_SHAPE[1:])
+                    common = intersect((present,), child(keyword, key).shapes(), at)
+                    yield (Object({key: NOTHING}), *common, *EVERY_SHAPE[1:])
 
-    def _any_of(self, branches: Sequence[Shapes], place: Place) -> Shapes:
+    def _any_of(self, branches: Sequence[Shapes], place: SchemaPath) -> Shapes:
         alone = union(shape for branch in branches for shape in branch)
         if not self._has_unevaluated or _are_told_apart(branches):
             return alone
@@ -224,7 +233,7 @@ class Reader:
         for branch in branches:
             found = union([*found, *branch, *intersect(found, branch, place)])
             if len(found) > len(alone) + MAX_OVERLAPS:
-                return tuple(map(with_unknown_judges, alone))
+                return tuple(map(with_unknown_evaluated, alone))
         return found
 
 
@@ -234,7 +243,9 @@ def _is_definition(target: Target) -> bool:
     return not target.place or target.place[0] in [((), home) for home in homes]
 
 
-def _one_of(branches: Sequence[Node], rivals: Sequence[Node], place: Place) -> Shapes:
+def _one_of(
+    branches: Sequence[SchemaNode], rivals: Sequence[SchemaNode], place: SchemaPath
+) -> Shapes:
     if _are_told_apart([rival.shapes() for rival in rivals]) and (
         branches == rivals or _are_told_apart([branch.shapes() for branch in branches])
     ):

@@ -9,9 +9,9 @@ from triton_stencil.constraints.regex import searcher
 from triton_stencil.constraints.schema.formats import format_test
 from triton_stencil.constraints.schema.shapes import (
     Bound,
-    Node,
     Number,
     Rational,
+    SchemaNode,
     String,
     smaller,
 )
@@ -24,8 +24,8 @@ def holds_string(shape: String, text: str) -> bool:
         return text in shape.values
     return (
         text not in shape.excluded
-        and len(text) >= shape.least
-        and (shape.most is None or len(text) <= shape.most)
+        and len(text) >= shape.min_length
+        and (shape.max_length is None or len(text) <= shape.max_length)
         and all(
             (searcher if keyword == "pattern" else format_test)(argument)(text) == passes
             for keyword, argument, passes in shape.tests
@@ -33,7 +33,7 @@ def holds_string(shape: String, text: str) -> bool:
     )
 
 
-def admits_key(keys: Node, key: str) -> bool:
+def admits_key(keys: SchemaNode, key: str) -> bool:
     return any(type(shape) is String and holds_string(shape, key) for shape in keys.shapes())
 
 
@@ -54,12 +54,12 @@ def intersect_strings(a: String, b: String) -> String | None:
     if a.values is not None:
         values = _kept(a.values, b.values, lambda text: holds_string(b, text))
         return String(values) if values else None
-    least, most = max(a.least, b.least), smaller(a.most, b.most)
-    if most is not None and least > most:
+    min_length, max_length = max(a.min_length, b.min_length), smaller(a.max_length, b.max_length)
+    if max_length is not None and min_length > max_length:
         return None
     if any(test._replace(passes=not test.passes) in a.tests for test in b.tests):
         return None
-    return String(None, a.excluded | b.excluded, least, most, a.tests | b.tests)
+    return String(None, a.excluded | b.excluded, min_length, max_length, a.tests | b.tests)
 
 
 def intersect_numbers(a: Number, b: Number) -> Number | None:
@@ -74,10 +74,10 @@ def intersect_numbers(a: Number, b: Number) -> Number | None:
     avoided = a.avoided_steps | b.avoided_steps
     if step and any(step % other == 0 for other in avoided):
         return None
-    met = Number(None, a.excluded | b.excluded, low, high, step, avoided)
-    if low and high and low.value >= high.value and not holds_number(met, low.value):
+    common = Number(None, a.excluded | b.excluded, low, high, step, avoided)
+    if low and high and low.value >= high.value and not holds_number(common, low.value):
         return None
-    return met
+    return common
 
 
 def common_multiple(a: Rational, b: Rational) -> Fraction:
@@ -95,10 +95,10 @@ def other_strings(shape: String) -> Iterator[String]:
         yield String(excluded=frozenset(shape.values))
     if shape.excluded:
         yield String(tuple(sorted(shape.excluded)))
-    if shape.least:
-        yield String(most=shape.least - 1)
-    if shape.most is not None:
-        yield String(least=shape.most + 1)
+    if shape.min_length:
+        yield String(max_length=shape.min_length - 1)
+    if shape.max_length is not None:
+        yield String(min_length=shape.max_length + 1)
     for test in sorted(shape.tests):
         yield String(tests=frozenset([test._replace(passes=not test.passes)]))
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 Rational = int | Fraction
 # A JSON pointer as a linked list, so that the text is built only when a message needs it.
-Place = tuple[()] | tuple["Place", str | int]
+SchemaPath = tuple[()] | tuple["SchemaPath", str | int]
 # Keywords that were too costly to apply, with their places. A shape with any is too wide.
 Unchecked = tuple[str, ...]
 # Each clause holds if one of its keys is present (True) or absent (False).
 Clauses = frozenset[frozenset[tuple[str, bool]]]
 
 
-def pointer(place: Place) -> str:
+def pointer(place: SchemaPath) -> str:
     steps = []
     while place:
         place, step = place
@@ -25,29 +25,29 @@ def pointer(place: Place) -> str:
 class Circular(Exception):
     """A node's shapes were needed in order to work them out."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: SchemaPath) -> None:
         self.place = place
 
 
-class Node:
+class SchemaNode:
     """A subschema. Its shapes are worked out on first use, which lets schemas recur."""
 
     __slots__ = ("_busy", "_make", "_shapes", "joins", "negation", "parts", "place", "serial")
     _serials = count()
 
-    def __init__(self, make: Callable[[], "Shapes"], place: Place = ()) -> None:
+    def __init__(self, make: Callable[[], "Shapes"], place: SchemaPath = ()) -> None:
         self._make = make
         self._shapes: Shapes | None = None
         self._busy = False
         self.place = place
         self.serial = next(self._serials)
         # Equal intersections and negations are one node, or a recursive schema would never end.
-        self.parts: tuple[Node, ...] = (self,)
-        self.joins: dict[frozenset[Node], Node] = {}
-        self.negation: Node | None = None
+        self.parts: tuple[SchemaNode, ...] = (self,)
+        self.joins: dict[frozenset[SchemaNode], SchemaNode] = {}
+        self.negation: SchemaNode | None = None
 
     @classmethod
-    def of(cls, *shapes: "Shape") -> "Node":
+    def of(cls, *shapes: "Shape") -> "SchemaNode":
         return cls(lambda: shapes)
 
     @property
@@ -74,12 +74,12 @@ class Node:
             return False
 
 
-ANYTHING: Node = Node(lambda: EVERY_SHAPE)
-NOTHING = Node.of()
+ANYTHING: SchemaNode = SchemaNode(lambda: EVERY_SHAPE)
+NOTHING = SchemaNode.of()
 ANYTHING.negation, NOTHING.negation = NOTHING, ANYTHING
 
 
-class Word(NamedTuple):
+class LiteralName(NamedTuple):
     text: str
     unchecked: Unchecked = ()
 
@@ -99,7 +99,7 @@ class Number(NamedTuple):
     unchecked: Unchecked = ()
 
 
-class Test(NamedTuple):
+class StringTest(NamedTuple):
     """A `pattern` or a `format` that a string must pass, or must fail."""
 
     keyword: str
@@ -110,64 +110,66 @@ class Test(NamedTuple):
 class String(NamedTuple):
     values: tuple[str, ...] | None = None  # When set, no other field narrows it.
     excluded: frozenset[str] = frozenset()
-    least: int = 0
-    most: int | None = None
-    tests: frozenset[Test] = frozenset()
+    min_length: int = 0
+    max_length: int | None = None
+    tests: frozenset[StringTest] = frozenset()
     unchecked: Unchecked = ()
 
 
 class ItemCount(NamedTuple):
     """How many of the items from `start` on must fit `item`."""
 
-    item: Node
-    least: int = 1
-    most: int | None = None
+    item: SchemaNode
+    min_count: int = 1
+    max_count: int | None = None
     start: int = 0
 
 
 class Array(NamedTuple):
-    prefix: tuple[Node, ...] = ()
-    rest: Node = ANYTHING
-    least: int = 0
-    most: int | None = None
+    prefix: tuple[SchemaNode, ...] = ()
+    rest: SchemaNode = ANYTHING
+    min_items: int = 0
+    max_items: int | None = None
     unique: bool | None = None  # False asks for a duplicate.
     item_counts: tuple[ItemCount, ...] = ()
     # For `unevaluatedItems`: the leading items, and the others, that some keyword has judged.
-    judged_prefix: int = 0
-    judged: tuple[Node, ...] = ()
+    evaluated_prefix: int = 0
+    evaluated: tuple[SchemaNode, ...] = ()
     unchecked: Unchecked = ()
 
-    def item(self, position: int) -> Node:
+    def item(self, position: int) -> SchemaNode:
         return self.prefix[position] if position < len(self.prefix) else self.rest
 
 
 class Member(NamedTuple):
-    key: Node
-    value: Node
+    key: SchemaNode
+    value: SchemaNode
 
 
 class Object(NamedTuple):
-    properties: Mapping[str, Node] = {}  # Declared keys, in order. `rules` are already applied.
+    properties: Mapping[
+        str, SchemaNode
+    ] = {}  # Declared keys, in order. `rules` are already applied.
     required: Mapping[str, None] = {}  # An ordered set.
     rules: tuple[Member, ...] = ()  # Every key that fits has a value that fits.
     witnesses: tuple[Member, ...] = ()  # Some key that fits has a value that fits.
     clauses: Clauses = frozenset()
-    least: int = 0
-    most: int | None = None
+    min_properties: int = 0
+    max_properties: int | None = None
     # Subtracted last: once undeclared keys are ruled out, few ways to differ remain.
-    denied: tuple[Node, ...] = ()
+    excluded: tuple[SchemaNode, ...] = ()
     # Undeclared keys are written if a schema invites them, or if none lists its properties.
-    lists_keys: bool = False
-    invites_keys: bool = False
-    judged: tuple[Node, ...] = ()  # For `unevaluatedProperties`.
+    declares_keys: bool = False
+    explicitly_open: bool = False
+    evaluated: tuple[SchemaNode, ...] = ()  # For `unevaluatedProperties`.
     unchecked: Unchecked = ()
     has_properties: bool = False  # Even an empty one, which lists no keys.
 
 
-Shape = Word | Number | String | Array | Object
+Shape = LiteralName | Number | String | Array | Object
 Shapes = tuple[Shape, ...]
 
-NULL, TRUE, FALSE = Word("null"), Word("true"), Word("false")
+NULL, TRUE, FALSE = LiteralName("null"), LiteralName("true"), LiteralName("false")
 ANY_NUMBER, ANY_STRING, ANY_ARRAY, ANY_OBJECT = Number(), String(), Array(), Object()
 EVERY_SHAPE: Shapes = (ANY_OBJECT, ANY_ARRAY, ANY_STRING, ANY_NUMBER, TRUE, FALSE, NULL)
 

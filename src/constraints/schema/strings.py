@@ -10,7 +10,7 @@ from triton_stencil.constraints.schema.formats import FORMATS
 from triton_stencil.constraints.schema.grammar import MAX_REPEATS, repeats
 from triton_stencil.constraints.schema.literals import Literals
 from triton_stencil.constraints.schema.patterns import pattern_terminal
-from triton_stencil.constraints.schema.shapes import String, Test, smaller
+from triton_stencil.constraints.schema.shapes import String, StringTest, smaller
 from triton_stencil.matching.walker import TooComplex, matches_something
 
 _TRIAL_LENGTH = 6
@@ -27,16 +27,18 @@ class StringTerminal(NamedTuple):
 
 def is_endless(shape: String) -> bool:
     """Whether any unfinished string can still grow into any number of others."""
-    return shape.values is None and shape.most is None and not shape.tests
+    return shape.values is None and shape.max_length is None and not shape.tests
 
 
 def string_terminal(shape: String, literals: Literals) -> StringTerminal:
     if shape.values is not None:
         return StringTerminal(*literals.any_of(shape.values))
-    if shape.least > MAX_REPEATS or (shape.most is not None and shape.most < shape.least):
+    if shape.min_length > MAX_REPEATS or (
+        shape.max_length is not None and shape.max_length < shape.min_length
+    ):
         return StringTerminal("")
     unchecked: tuple[str, ...] = ()
-    if shape.tests or (shape.excluded and shape.most == 0):
+    if shape.tests or (shape.excluded and shape.max_length == 0):
         if (tested := _tested(shape)) is None:
             return StringTerminal("")
         shape, unchecked = tested
@@ -53,19 +55,21 @@ def _tested(shape: String) -> tuple[String, tuple[str, ...]] | None:
         if test.keyword == "format" and FORMATS[test.argument].checked_later:
             unchecked.append("format")
         if test.keyword == "format" and test.passes:
-            shape = shape._replace(most=smaller(shape.most, FORMATS[test.argument].most))
-    if shape.most is not None and shape.most < shape.least:
+            shape = shape._replace(
+                max_length=smaller(shape.max_length, FORMATS[test.argument].max_length)
+            )
+    if shape.max_length is not None and shape.max_length < shape.min_length:
         return None
     held = _bodies(shape, as_json)
     if shape == String(tests=shape.tests) and len(held) == 1 and not _MAY_BE_EMPTY.search(held[0]):
         return shape, tuple(unchecked)
-    has_length = shape.least > 0 or shape.most is not None
+    has_length = shape.min_length > 0 or shape.max_length is not None
     try:
         fits = matches_something(_expressions(shape, Literals())[0], _TRIAL_LENGTH * has_length)
     except TooComplex:
         if not has_length:
             raise
-        shape, unchecked = shape._replace(least=0, most=None), [*unchecked, "length"]
+        shape, unchecked = shape._replace(min_length=0, max_length=None), [*unchecked, "length"]
         fits = matches_something(_expressions(shape, Literals())[0])
     return (shape, tuple(unchecked)) if fits else None
 
@@ -74,7 +78,7 @@ def _bodies(shape: String, spell: Spelling) -> list[str]:
     return [body for test in sorted(shape.tests) if (body := _body(test, spell))]
 
 
-def _body(test: Test, spell: Spelling) -> str | None:
+def _body(test: StringTest, spell: Spelling) -> str | None:
     pattern = test.argument
     if test.keyword == "format":
         if FORMATS[test.argument].checked_later and not test.passes:
@@ -95,7 +99,10 @@ def _expressions(shape: String, literals: Literals) -> tuple[str, str]:
 def _quoted(shape: String, spell: Spelling) -> str:
     bodies = _bodies(shape, spell)
     # llguidance masks whole slices of the vocabulary at once for a repeat of one character.
-    if shape.least or shape.most is not None or all(body[0] == "~" for body in bodies):
-        bodies = [f"/{spell(charsets.EVERY)}{repeats(shape.least, shape.most)}/", *bodies]
+    if shape.min_length or shape.max_length is not None or all(body[0] == "~" for body in bodies):
+        bodies = [
+            f"/{spell(charsets.EVERY)}{repeats(shape.min_length, shape.max_length)}/",
+            *bodies,
+        ]
     body = bodies[0] if len(bodies) == 1 else f"({' & '.join(bodies)})"
     return f"{_QUOTE} {body} {_QUOTE}"

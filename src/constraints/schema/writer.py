@@ -7,27 +7,27 @@ from triton_stencil.constraints.schema.arrays import ArrayWriter
 from triton_stencil.constraints.schema.grammar import DEAD, LarkBuilder, Symbols, literal
 from triton_stencil.constraints.schema.intersection import both, intersect, value_of
 from triton_stencil.constraints.schema.literals import Literals
+from triton_stencil.constraints.schema.normalize import ObjectNormalizer
 from triton_stencil.constraints.schema.numbers import PADDED, number_terminal
 from triton_stencil.constraints.schema.objects import (
     MAX_OPTIONAL_KEYS,
     KeyClass,
     ObjectWriter,
-    Others,
+    UnnamedMembers,
     key_classes,
     trackable_keys,
 )
-from triton_stencil.constraints.schema.settle import Settler
 from triton_stencil.constraints.schema.shapes import (
     NOTHING,
     Array,
-    Node,
+    LiteralName,
     Number,
     Object,
-    Place,
+    SchemaNode,
+    SchemaPath,
     Shape,
     Shapes,
     String,
-    Word,
     pointer,
     smaller,
 )
@@ -40,33 +40,35 @@ from triton_stencil.matching.spelling.outline import AS_WRITTEN
 from triton_stencil.matching.walker import TooComplex
 
 MAX_BRANCHES = 900  # llguidance follows at most 2,000 items at a time.
-MAX_TALLIED_ITEMS = 500
+MAX_COUNTED_ITEMS = 500
 
 
-class Stock(NamedTuple):
+class FiniteContainer(NamedTuple):
     """A container whose members must differ, so it holds no more than a language has texts."""
 
     language: int
-    least: int
+    min_count: int
     limit_to: Callable[[int], object]
 
 
-class Writer:
+class SchemaWriter:
     def __init__(self, style: JsonStyle) -> None:
         self.grammar = LarkBuilder()
         self.marks = punctuation(style, self.grammar)
-        self.symbols: dict[Node, str] = {}
+        self.symbols: dict[SchemaNode, str] = {}
         self.notes: dict[str, None] = {}
         self.withhold = False
         self.key_lists: dict[tuple[str, ...], None] = {}
         self.has_optional_keys = False
-        self.needs: dict[Node, list[Node]] = {}  # Children that a value cannot do without.
+        self.needs: dict[
+            SchemaNode, list[SchemaNode]
+        ] = {}  # Children that a value cannot do without.
         # For the guard.
         self.may_repeat_keys = False
         self.sites: dict[str, Site] = {}
         self.shapes_of: dict[str, list[str]] = {}
         self.languages: dict[tuple[str, ...], int] = {}
-        self.stocks: list[Stock] = []
+        self.finite_containers: list[FiniteContainer] = []
         self.short_arrays: set[str] = set()
         # Terminals whose definition is not their plain one: in the outline, and for the guard.
         self.outlined: dict[str, str] = {}
@@ -74,17 +76,17 @@ class Writer:
 
         self._literals = Literals()
         self._objects = ObjectWriter(self.grammar, self.marks, self._literals)
-        self._settler = Settler(style.disable_additional_properties)
+        self._normalizer = ObjectNormalizer(style.disable_additional_properties)
         self._numbers: dict[Number, str] = {}
-        self._queue: list[Node] = []
+        self._queue: list[SchemaNode] = []
 
-    def write(self, root: Node) -> str:
+    def write(self, root: SchemaNode) -> str:
         start = self._symbol(root)
         for node in self._queue:
             self._define(node)
         return start
 
-    def _symbol(self, node: Node) -> str:
+    def _symbol(self, node: SchemaNode) -> str:
         if node not in self.symbols:
             shapes = node.shapes()
             if Object in map(type, shapes) or Array in map(type, shapes):
@@ -95,10 +97,10 @@ class Writer:
                 [self.symbols[node]] = self.grammar.choice(scalars)
         return self.symbols[node]
 
-    def _define(self, node: Node) -> None:
+    def _define(self, node: SchemaNode) -> None:
         shapes, place = node.shapes(), node.place
         objects = [shape for shape in shapes if isinstance(shape, Object)]
-        objects = self._settler.settle(objects, place) if objects else []
+        objects = self._normalizer.normalize(objects, place) if objects else []
         arrays = [shape for shape in shapes if isinstance(shape, Array)]
         if len(objects) + len(arrays) > MAX_BRANCHES:
             raise InvalidRequest(
@@ -106,7 +108,7 @@ class Writer:
                 "group them under different keys"
             )
         self.needs[node] = [value_of(shape, key) for shape in objects for key in shape.required]
-        self.needs[node] += [shape.item(0) for shape in arrays if shape.least]
+        self.needs[node] += [shape.item(0) for shape in arrays if shape.min_items]
         scalars = [self._scalar(s, place) for s in shapes if not isinstance(s, Object | Array)]
         containers: list[Object | Array] = [*objects, *arrays]
         name = self.symbols[node]
@@ -127,7 +129,7 @@ class Writer:
             self.withhold = True
             self.notes[f"{reason}; left to the final check"] = None
 
-    def _scalar(self, shape: Shape, place: Place) -> str:
+    def _scalar(self, shape: Shape, place: SchemaPath) -> str:
         self.leave_to_final_check(shape.unchecked)
         if isinstance(shape, String):
             return self._string(shape, place)
@@ -135,9 +137,9 @@ class Writer:
             if shape not in self._numbers:
                 self._numbers[shape] = self._number(shape, place)
             return self._numbers[shape]
-        return literal(shape.text) if isinstance(shape, Word) else DEAD
+        return literal(shape.text) if isinstance(shape, LiteralName) else DEAD
 
-    def _string(self, shape: String, place: Place) -> str:
+    def _string(self, shape: String, place: SchemaPath) -> str:
         try:
             expression, plain, unchecked = string_terminal(shape, self._literals)
         except TooComplex as error:
@@ -148,7 +150,7 @@ class Writer:
             self.leave_to_final_check([f"{pointer(place)}: no automaton can hold its {what}"])
         return self.grammar.terminal(expression, plain)
 
-    def _number(self, shape: Number, place: Place) -> str:
+    def _number(self, shape: Number, place: SchemaPath) -> str:
         expression, plain, terminals, exact = number_terminal(shape)
         if not expression:
             return DEAD
@@ -165,23 +167,23 @@ class Writer:
     def _language(self, symbols: Sequence[str]) -> int:
         return self.languages.setdefault(tuple(symbols), len(self.languages))
 
-    def _array(self, name: str, shape: Array, place: Place) -> None:
+    def _array(self, name: str, shape: Array, place: SchemaPath) -> None:
         self.leave_to_final_check(shape.unchecked)
         if shape.unique is False:
             self.leave_to_final_check([f"{pointer(place)}: two items must be equal"])
-        if shape.item_counts and (shape.most or 0) > max(MAX_TALLIED_ITEMS, shape.least):
-            shape = shape._replace(most=None)
+        if shape.item_counts and (shape.max_items or 0) > max(MAX_COUNTED_ITEMS, shape.min_items):
+            shape = shape._replace(max_items=None)
             self.leave_to_final_check([f"{pointer(place)}: too many items to count for maxItems"])
 
-        def limit_to(most: int | None) -> list[dict[str, None]]:
-            limited = shape._replace(most=smaller(shape.most, most))
+        def limit_to(max_items: int | None) -> list[dict[str, None]]:
+            limited = shape._replace(max_items=smaller(shape.max_items, max_items))
             writer = ArrayWriter(limited, self.grammar, self.marks.of_arrays, self._symbol)
             self.grammar.rules[name] = writer.alternatives(place)
             return writer.items
 
         items = [list(symbols) for symbols in limit_to(None)]
         languages = []
-        if smaller(shape.most, 2) != 2:
+        if smaller(shape.max_items, 2) != 2:
             self.short_arrays.add(name)
         elif shape.unique:
             endless = [_are_endless(shape.item(at).shapes()) for at in range(len(items))]
@@ -191,11 +193,11 @@ class Writer:
             ]
             if not any(endless):
                 every = self._language([symbol for symbols in items for symbol in symbols])
-                self.stocks.append(Stock(every, shape.least, limit_to))
+                self.finite_containers.append(FiniteContainer(every, shape.min_items, limit_to))
         named = {str(at): symbols for at, symbols in enumerate(items[:-1])}
         self.sites[name] = Site(False, named, items[-1], languages)
 
-    def _object(self, name: str, shape: Object, place: Place) -> None:
+    def _object(self, name: str, shape: Object, place: SchemaPath) -> None:
         self.leave_to_final_check(shape.unchecked)
         classes = key_classes(shape, place)
         nodes = {key: node for key, node in shape.properties.items() if node is not NOTHING}
@@ -235,27 +237,29 @@ class Writer:
         ]
         member = self.grammar.choice(members)
 
-        def limit_to(most: int | None) -> None:
-            others = Others(member, witnesses, most) if members or witnesses else None
+        def limit_to(max_count: int | None) -> None:
+            others = UnnamedMembers(member, witnesses, max_count) if members or witnesses else None
             self._objects.write(name, shape, values, others, place)
 
         limit_to(None)
-        self.may_repeat_keys |= bool(members) and shape.most != 1
+        self.may_repeat_keys |= bool(members) and shape.max_properties != 1
         languages = []
         if members and not endless:
-            self.stocks.append(Stock(self._language(keys), shape.least, limit_to))
+            self.finite_containers.append(
+                FiniteContainer(self._language(keys), shape.min_properties, limit_to)
+            )
             languages = [self._language([*keys, *map(self._objects.key, values)])]
         children = [value for _, value in pairs]
         for one in classes:
             children += [self._symbol(both(one.value, value)) for _, value in shape.witnesses]
         self.sites[name] = Site(True, named, children, languages)
 
-    def _pairs(self, classes: Sequence[KeyClass], place: Place) -> list[tuple[str, str]]:
+    def _pairs(self, classes: Sequence[KeyClass], place: SchemaPath) -> list[tuple[str, str]]:
         """The symbols of a key and of its value, for each kind of undeclared member."""
         pairs = [(self._key(key, place), one.value) for one in classes for key in one.keys]
         return [(key, self._symbol(value)) for key, value in pairs if key != DEAD]
 
-    def _key(self, shape: Shape, place: Place) -> str:
+    def _key(self, shape: Shape, place: SchemaPath) -> str:
         try:
             return self._scalar(shape, place)
         except TooComplex:
@@ -263,7 +267,7 @@ class Writer:
             return DEAD
 
     def _witness(
-        self, classes: Sequence[KeyClass], keys: Node, value: Node, place: Place
+        self, classes: Sequence[KeyClass], keys: SchemaNode, value: SchemaNode, place: SchemaPath
     ) -> Symbols:
         fitting = [
             KeyClass(intersect(one.keys, keys.shapes(), place), both(one.value, value))

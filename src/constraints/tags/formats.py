@@ -11,16 +11,16 @@ from triton_stencil.constraints.scanner import read_json
 from triton_stencil.errors import InvalidRequest
 
 # For each field: what it holds, and its default.
-Fields = dict[str, tuple[str, Any]]
+FieldSpecs = dict[str, tuple[str, Any]]
 
 _REQUIRED = object()
 _TAG_OPTIONS = {"at_least_one": ("flag", False), "stop_after_first": ("flag", False)}
 _CONTENT = {"content": ("format", _REQUIRED)}
-_EXCLUDES: Fields = {"excludes": ("marks", [])}
-_EXCLUDED_TOKENS: Fields = {"exclude_tokens": ("tokens", [])}
+_EXCLUDES: FieldSpecs = {"excludes": ("marks", [])}
+_EXCLUDED_TOKENS: FieldSpecs = {"exclude_tokens": ("tokens", [])}
 _TAGS = {"tags": ("tags", _REQUIRED)}
 
-FIELDS: dict[str, Fields] = {
+FIELDS: dict[str, FieldSpecs] = {
     "const_string": {"value": ("text", _REQUIRED)},
     "json_schema": {
         "json_schema": ("schema", _REQUIRED),
@@ -119,7 +119,7 @@ def _with_defaults(type: str, fields: dict[str, Any], pointer: str) -> Format:
     return Format(type, defaults | fields, pointer)
 
 
-def _fields(given: Any, known: Fields, pointer: str) -> dict[str, Any]:
+def _fields(given: Any, known: FieldSpecs, pointer: str) -> dict[str, Any]:
     _expect(isinstance(given, dict), pointer, "an object")
     for name in given:
         if name not in known:

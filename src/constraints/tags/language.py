@@ -91,10 +91,10 @@ class TagLanguage:
             case "optional" | "plus" | "star":
                 return tree.repeat(self._format(format["content"], ends), *_COUNTS[format.type])
             case "repeat":
-                most = None if format["max"] == -1 else format["max"]
-                if most is not None and most < format["min"]:
+                max_count = None if format["max"] == -1 else format["max"]
+                if max_count is not None and max_count < format["min"]:
                     raise format.error("max", "this is below min; raise it, or write -1")
-                return tree.repeat(self._format(format["content"], ends), format["min"], most)
+                return tree.repeat(self._format(format["content"], ends), format["min"], max_count)
             case "tag":
                 return self._tag(format)
             case "tags_with_separator":

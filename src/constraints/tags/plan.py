@@ -69,9 +69,9 @@ def _for_xgrammar(part: Any, style: JsonStyle, vocabulary: Vocabulary) -> Any:
 
 
 def _schema_grammar(format: Format, style: JsonStyle) -> str:
-    schema, most_space = format["json_schema"], format["max_whitespace_cnt"]
+    schema, max_whitespace = format["json_schema"], format["max_whitespace_cnt"]
     if format["style"] == "json" and not format["excludes"]:
-        rules = json_rules(exact_json.dumps(schema), style, format["any_order"], most_space)
+        rules = json_rules(exact_json.dumps(schema), style, format["any_order"], max_whitespace)
         return write_gbnf(rules)
 
     import xgrammar  # It imports torch, which takes seconds.
@@ -81,7 +81,7 @@ def _schema_grammar(format: Format, style: JsonStyle) -> str:
         **format.fields,
         "json_schema": loose.schema,
         "style": format["style"].replace("mimo", "qwen"),
-        "max_whitespace_cnt": most_space or MAX_WHITESPACE,
+        "max_whitespace_cnt": max_whitespace or MAX_WHITESPACE,
         # Keys can then repeat or go missing, which the final check catches.
         "any_order": format["any_order"] or loose.has_movable_keys,
     }

@@ -41,11 +41,11 @@ class XmlStrings:
         self.checked_later |= not rules.exact or len(rules.patterns) + rules.has_length > 1
         if rules.patterns:
             return rules.patterns[0]
-        least = min(rules.least, MAX_COUNTED)
-        most = rules.most if (rules.most or 0) <= MAX_COUNTED else None
-        self.checked_later |= (least, most) != (rules.least, rules.most)
-        is_free = (least, most) == (0, None)
-        return tree.ANY_TEXT if is_free else tree.repeat(tree.ANY_CHARACTER, least, most)
+        min_length = min(rules.min_length, MAX_COUNTED)
+        max_length = rules.max_length if (rules.max_length or 0) <= MAX_COUNTED else None
+        self.checked_later |= (min_length, max_length) != (rules.min_length, rules.max_length)
+        is_free = (min_length, max_length) == (0, None)
+        return tree.ANY_TEXT if is_free else tree.repeat(tree.ANY_CHARACTER, min_length, max_length)
 
     def on_lines(self, core: Node) -> Node:
         """Where a line break at either edge is markup, a string's own needs that one beside it."""

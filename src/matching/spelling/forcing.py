@@ -13,13 +13,13 @@ from triton_stencil.matching.vocabulary import Vocabulary
 MERGING_TOKENS = 3
 
 
-class Laid(NamedTuple):
+class LaidOutText(NamedTuple):
     text: bytes
     length: int  # How much of the plain text it covers.
     gaps: frozenset[int] = frozenset()  # The bytes of whitespace that could come next.
 
 
-def lay_out(position: Position, plain: bytes, guess: bool = False) -> Laid:
+def lay_out(position: Position, plain: bytes, guess: bool = False) -> LaidOutText:
     """It stops where the answer has not shown its whitespace, unless that is to be guessed."""
     layout, in_value, escape, word = position
     text, at, in_word = b"", 0, bool(word)
@@ -39,7 +39,7 @@ def lay_out(position: Position, plain: bytes, guess: bool = False) -> Laid:
                     in_value = False
                     break
                 if (gap := layout.missing_gap(piece, guess)) is None:
-                    return Laid(text, at, frozenset(WHITESPACE))
+                    return LaidOutText(text, at, frozenset(WHITESPACE))
                 text, layout = text + gap, layout.after_gap(gap).after(piece)
             text, at, in_word = text + piece, start + end, is_word
             if layout.container is None and ends_value(kind, piece):
@@ -49,10 +49,10 @@ def lay_out(position: Position, plain: bytes, guess: bool = False) -> Laid:
             break  # What is left, if anything, is part of an escape.
         escape, in_word = None, False
     if not in_value or escape is not None:
-        return Laid(text, at)
+        return LaidOutText(text, at)
     if layout.last == b":" and (gap := layout.missing_gap(b'"', guess)) is not None:
-        return Laid(text + gap, at)
-    return Laid(text, at, _gap_openings(layout))
+        return LaidOutText(text + gap, at)
+    return LaidOutText(text, at, _gap_openings(layout))
 
 
 def _gap_openings(layout: Layout) -> frozenset[int]:

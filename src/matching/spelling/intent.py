@@ -62,12 +62,12 @@ class Intent:
 
     def adjust(self, row: Any) -> None:
         """Change the grammar's mask for a position outside any string."""
-        self._mind_numbers(row)
+        self._adjust_for_numbers(row)
         if not self._is_layout_free:
-            self._mind_line_breaks(row)
-            self._mind_brackets(row)
+            self._adjust_for_line_breaks(row)
+            self._adjust_for_brackets(row)
 
-    def _mind_numbers(self, row: Any) -> None:
+    def _adjust_for_numbers(self, row: Any) -> None:
         parser, vocabulary = self._parser, self._vocabulary
         others = vocabulary.mask_of(NUMBER_BYTES, inverted=True)
         if self.ends_number:
@@ -92,7 +92,7 @@ class Intent:
         )
         return tokens is not None and not self._vocabulary.text(tokens).lstrip().strip(NUMBER_BYTES)
 
-    def _mind_line_breaks(self, row: Any) -> None:
+    def _adjust_for_line_breaks(self, row: Any) -> None:
         """A line break after a bracket means that members follow; after a value, that none do."""
         closers = self._vocabulary.mask_of(b"".join(CLOSERS))
         if not ((row & closers).any() and self._may_close_for_want_of_a_line()):
@@ -102,7 +102,7 @@ class Intent:
         elif self._resumed_at != len(self._parser.tokens):
             row |= self._vocabulary.mask_of(b"\n")
 
-    def _mind_brackets(self, row: Any) -> None:
+    def _adjust_for_brackets(self, row: Any) -> None:
         """A model picks a bare bracket to begin a line. Only an empty container may need it."""
         parser, vocabulary = self._parser, self._vocabulary
         was_retracted = self._resumed_at == len(parser.tokens) and self._taken_back

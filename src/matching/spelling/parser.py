@@ -150,12 +150,12 @@ class JsonParser:
         return True
 
     def forced_tokens(self, recent: Sequence[int]) -> list[int]:
-        return self._settled().forced or []
+        return self._step_with_forced().forced or []
 
     def is_finished(self) -> bool:
-        return bool(self._settled().finished)
+        return bool(self._step_with_forced().finished)
 
-    def _settled(self) -> _Step:
+    def _step_with_forced(self) -> _Step:
         step = self._steps[-1]
         if step.forced is None:
             text, finished = self._forced_text()
@@ -195,7 +195,7 @@ class JsonParser:
         return self._parser.failure()
 
     def fill_mask(self, row: Any) -> None:
-        step = self._settled()
+        step = self._step_with_forced()
         if step.forced or step.finished:
             row.fill(0)
             for token in (step.forced or ())[:1]:

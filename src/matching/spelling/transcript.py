@@ -104,7 +104,7 @@ class Transcript:
             if word and kind is Kind.BYTE and (word[:1].isalpha() or text in NUMBER_BYTES):
                 word += text
             elif word:
-                shown, word = shown + self._settle(word), b""
+                shown, word = shown + self._finish_number(word), b""
                 if layout.container is None:
                     return Position(layout), shown, data[start:]
             elif kind is Kind.BYTE and text not in _PUNCTUATION:
@@ -128,9 +128,9 @@ class Transcript:
     def _end_word(self, position: Position) -> tuple[Position, bytes]:
         if not position.word:
             return position, b""
-        return Position(position.layout), self._settle(position.word)
+        return Position(position.layout), self._finish_number(position.word)
 
-    def _settle(self, word: bytes) -> bytes:
+    def _finish_number(self, word: bytes) -> bytes:
         """Give the outline a finished number, and return the client's spelling of it."""
         plain = plain_number(word)
         keeps = plain == word or self.outline.allows(AS_WRITTEN) or not self.outline.allows(plain)

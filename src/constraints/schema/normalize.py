@@ -17,9 +17,9 @@ from triton_stencil.constraints.schema.shapes import (
     ANYTHING,
     NOTHING,
     Member,
-    Node,
     Object,
-    Place,
+    SchemaNode,
+    SchemaPath,
     String,
 )
 
@@ -32,27 +32,27 @@ class _TooCostly(Exception):
     pass
 
 
-class Settler:
+class ObjectNormalizer:
     def __init__(self, closes_listed_objects: bool) -> None:
         self._closes_listed_objects = closes_listed_objects
         self._work_left = WORK_LIMIT
-        self._is_empty: dict[Node, bool] = {}
+        self._is_empty: dict[SchemaNode, bool] = {}
         self._depth = 0
 
-    def settle(self, shapes: Sequence[Object], place: Place) -> list[Object]:
+    def normalize(self, shapes: Sequence[Object], place: SchemaPath) -> list[Object]:
         """Objects that deny nothing, and that declare every key which they name."""
         declared = [_declare_named_keys(shape) for shape in shapes]
         mixed = with_mixed_keys(declared, self._loses_keys, keep_types=self._closes_listed_objects)
-        settled = self._pay([self._close(shape) for shape in mixed], place)
-        if settled or self._closes_listed_objects:
-            return settled
+        normalized = self._apply_exclusions([self._close(shape) for shape in mixed], place)
+        if normalized or self._closes_listed_objects:
+            return normalized
         # Only undeclared keys can satisfy this schema.
-        return self._pay(declared, place)
+        return self._apply_exclusions(declared, place)
 
     def _closes(self, shape: Object) -> bool:
         if self._closes_listed_objects:
             return shape.has_properties
-        return shape.lists_keys and not shape.invites_keys
+        return shape.declares_keys and not shape.explicitly_open
 
     def _loses_keys(self, shape: Object) -> bool:
         return self._closes(shape) and not is_closed(shape)
@@ -60,26 +60,26 @@ class Settler:
     def _close(self, shape: Object) -> Object:
         if not self._closes(shape):
             return shape
-        undeclared = Node.of(String(excluded=frozenset(shape.properties)))
-        return shape._replace(rules=(Member(undeclared, NOTHING),), judged=())
+        undeclared = SchemaNode.of(String(excluded=frozenset(shape.properties)))
+        return shape._replace(rules=(Member(undeclared, NOTHING),), evaluated=())
 
-    def _pay(self, shapes: Sequence[Object], place: Place) -> list[Object]:
+    def _apply_exclusions(self, shapes: Sequence[Object], place: SchemaPath) -> list[Object]:
         pieces: list[Object] = []
         for shape in shapes:
             try:
-                if len(pieces) > len(shapes) + MAX_ALTERNATIVES and shape.denied:
+                if len(pieces) > len(shapes) + MAX_ALTERNATIVES and shape.excluded:
                     raise _TooCostly
                 pieces += self._pieces(shape)
             except _TooCostly:
-                pieces.append(shape._replace(denied=(), unchecked=too_many(place)))
+                pieces.append(shape._replace(excluded=(), unchecked=too_many(place)))
         return [_declare_named_keys(piece) for piece in pieces if _has_room(piece)]
 
     def _pieces(self, shape: Object) -> list[Object]:
-        if not shape.denied and not shape.witnesses:
+        if not shape.excluded and not shape.witnesses:
             return [shape]
-        pieces = [shape._replace(denied=())]
-        for denied in shape.denied:
-            for cut in _objects(denied):
+        pieces = [shape._replace(excluded=())]
+        for excluded in shape.excluded:
+            for cut in _objects(excluded):
                 pieces = self._limited(
                     [rest for piece in pieces for rest in self._minus(piece, cut)]
                 )
@@ -95,13 +95,16 @@ class Settler:
 
     def _minus(self, shape: Object, cut: Object) -> list[Object]:
         lacks_a_key = any(value_of(shape, key) is NOTHING for key in cut.required)
-        if lacks_a_key or self._intersect(shape, cut._replace(denied=())) is None:
+        if lacks_a_key or self._intersect(shape, cut._replace(excluded=())) is None:
             return [shape]
         if cut.unchecked:
             return [shape._replace(unchecked=shape.unchecked + cut.unchecked)]
-        ways = [*other_objects(cut), *[way for denied in cut.denied for way in _objects(denied)]]
-        mets = [met for way in ways if (met := self._intersect(shape, way))]
-        return [piece for met in mets for piece in self._pieces(met)]
+        ways = [
+            *other_objects(cut),
+            *[way for excluded in cut.excluded for way in _objects(excluded)],
+        ]
+        overlaps = [common for way in ways if (common := self._intersect(shape, way))]
+        return [piece for common in overlaps for piece in self._pieces(common)]
 
     def _place_witnesses(self, shape: Object) -> Iterator[Object]:
         """Let a declared key be the witness. One that stays stands for an undeclared key."""
@@ -119,11 +122,11 @@ class Settler:
         else:
             ways = [Object({key: value}, {key: None}) for key in fitting]
         if not is_closed(shape):
-            undeclared = Node.of(String(excluded=frozenset(_named_keys(shape))))
+            undeclared = SchemaNode.of(String(excluded=frozenset(_named_keys(shape))))
             ways.append(Object(witnesses=(_Undeclared(both(keys, undeclared), value),)))
         for way in ways:
-            if met := self._intersect(base, way):
-                yield from self._place_witnesses(met)
+            if common := self._intersect(base, way):
+                yield from self._place_witnesses(common)
         # One undeclared key may also be the witness for two.
         for placed in base.witnesses:
             if isinstance(placed, _Undeclared):
@@ -139,15 +142,15 @@ class Settler:
 
     def _intersect(self, a: Object, b: Object) -> Object | None:
         self._spend(1 + len(a.properties) // 32)
-        met = intersect_objects(a, b)
-        if met is None:
+        common = intersect_objects(a, b)
+        if common is None:
             return None
-        for key in met.required:
-            if (key in b.required or key in b.properties) and self._empty(value_of(met, key)):
+        for key in common.required:
+            if (key in b.required or key in b.properties) and self._empty(value_of(common, key)):
                 return None
-        return met._replace(unchecked=a.unchecked + b.unchecked)
+        return common._replace(unchecked=a.unchecked + b.unchecked)
 
-    def _empty(self, node: Node) -> bool:
+    def _empty(self, node: SchemaNode) -> bool:
         """Whether nothing fits, once what its objects deny is subtracted. False if in doubt."""
         if node not in self._is_empty and self._depth < LOOK_AHEAD_DEPTH:
             self._is_empty[node] = False
@@ -167,7 +170,7 @@ class _Undeclared(Member):
     """A witness that no declared key will stand for."""
 
 
-def _objects(node: Node) -> list[Object]:
+def _objects(node: SchemaNode) -> list[Object]:
     return [shape for shape in node.shapes() if isinstance(shape, Object)]
 
 
@@ -195,6 +198,6 @@ def is_closed(shape: Object) -> bool:
 
 
 def _has_room(shape: Object) -> bool:
-    if not shape.least or not is_closed(shape):
+    if not shape.min_properties or not is_closed(shape):
         return True
-    return shape.least <= sum(value is not NOTHING for value in shape.properties.values())
+    return shape.min_properties <= sum(value is not NOTHING for value in shape.properties.values())
