@@ -22,10 +22,10 @@ _WHITESPACE = regex.compile(r"[ \t\r\n]*")
 
 
 class CallReader:
-    """Any division of a text into pieces gives the same content and calls, streamed or not.
+    """Splits one answer into its content and its calls.
 
-    Whitespace that only sets calls apart is not content. A call that is cut off is passed on as far
-    as its arguments go.
+    Any division of a text into pieces gives the same result, streamed or not. Whitespace that only
+    sets calls apart is not content. A call that is cut off is passed on as far as its arguments go.
     """
 
     def __init__(self, call_plan: ToolCallPlan, tokenizer: Any) -> None:
@@ -65,7 +65,7 @@ class CallReader:
         return bool(self._calls)
 
     def to_check(self) -> Iterator[tuple[ConstraintSpec, str]]:
-        """Each call's schema and arguments. Raises `Violation` for what needs no schema to see."""
+        """Each call's schema and arguments. Raises `Violation` for a missing or unknown call."""
         call_plan = self._call_plan
         if self._is_unfinished or (call_plan.required and not self._calls):
             raise Violation("tools: the answer ended before its call was whole; retry")

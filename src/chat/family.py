@@ -31,6 +31,8 @@ TAIL_TOKENS = 4
 
 @dataclass(frozen=True)
 class Family:
+    """What is known of the served model's chat format."""
+
     tokenizer: Any
     vocabulary: Vocabulary
     # None when the model has no format of its own for calls.
@@ -49,7 +51,7 @@ class Family:
         tool_parser: str | None,
         reasoning_parser: str | None,
     ) -> "Family":
-        """What model.json does not name is read off the chat template."""
+        """Parsers that model.json does not name are recognised from the chat template."""
         template = template or str(getattr(tokenizer, "chat_template", None) or "")
         is_mistral = compat.tokenizers.is_mistral(tokenizer)
         signs = (name for sign, name in TEMPLATE_SIGNS.items() if sign in template)

@@ -15,7 +15,7 @@ _SPACE = r"[ \t\r\n]*"
 
 @dataclass(eq=False)
 class Slot:
-    """A stretch that is not markup. An answer runs to the end, and text to the next markup."""
+    """A stretch of text between markup. An answer runs to the end, and text to the next markup."""
 
     kind: Literal["start", "text", "answer", "arguments", "end"]
     # For arguments: "json", or an XML notation.
@@ -38,7 +38,10 @@ _Ways = list[tuple[str, Slot]]
 
 
 class Syntax:
-    """It accepts more than the template does, since the grammar has already judged the text."""
+    """A graph of `Slot`s joined by markup, which `CallReader` follows.
+
+    It accepts more than the template does, since the grammar has already constrained the text.
+    """
 
     def __init__(self, template: Format) -> None:
         self._slots: dict[int, Slot] = {}

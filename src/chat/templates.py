@@ -16,10 +16,10 @@ Format = dict[str, Any]
 
 NAME = "STENCILNAME"
 _KEY = "STENCILKEY"
-# What vLLM is asked to build a family's tag for.
+# vLLM builds a family's tag for a placeholder tool with this schema. `fill` puts in the real ones.
 BLANK_SCHEMA = {"type": "object", "properties": {_KEY: {"type": "string"}}, "required": [_KEY]}
 WHITESPACE: Format = {"type": "regex", "pattern": rf"[ \t\r\n]{{0,{MAX_WHITESPACE}}}"}
-# A few characters, so that a model which has finished cannot linger.
+# Only a few characters, so that a model which has finished cannot go on writing whitespace.
 GAP: Format = {"type": "regex", "pattern": r"[ \t\r\n]{0,4}"}
 _HERMES_BEGIN = re.compile(rf'<(\w+)>\s*\{{"name": "{NAME}", "arguments": ')
 _LLAMA_TRIGGER, _PYTHON_TAG = '{"name": ', "<|python_tag|>"
@@ -69,7 +69,7 @@ def hermes_template(only_calls: bool, marker: str = "tool_call") -> Format:
 
 
 def family_template(format: Format, only_calls: bool) -> Format | None:
-    """From vLLM's tag for the blank tool, which it changes. None if we cannot read its calls."""
+    """Adapt, in place, vLLM's tag for the placeholder tool. None if we cannot read its calls."""
     calls = [part for part in _calls(format) if part["type"] == "tag"]
     if calls and (hermes := _HERMES_BEGIN.fullmatch(str(calls[0]["begin"]))):
         return hermes_template(only_calls, hermes[1])
@@ -88,7 +88,7 @@ def family_template(format: Format, only_calls: bool) -> Format | None:
 
 
 def with_lead_ins(template: Format) -> Format:
-    """For reading. What Llama writes before a call is markup, though its tag calls it text."""
+    """The template for reading: Llama's lead-in to a call is markup, though the tag says text."""
     if template.get("triggers") != [_LLAMA_TRIGGER]:
         return template
     leads = [f"{_PYTHON_TAG} ", "; "]

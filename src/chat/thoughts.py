@@ -5,6 +5,8 @@ from triton_stencil.matching.vocabulary import Vocabulary
 
 
 class ThoughtSplitter:
+    """Follows one generation through its phases."""
+
     def __init__(self, thinking: Thinking, vocabulary: Vocabulary) -> None:
         self._thinking = thinking
         self._vocabulary = vocabulary

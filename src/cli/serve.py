@@ -101,7 +101,7 @@ def _gateway_running(
 
 
 def _wait_for_failure(server: subprocess.Popen[bytes]) -> str:
-    """Triton goes on, and reports ready, when a model's stub has died. It only fails to reap it."""
+    """Triton 2.51 stays ready when a model's stub has died. A zombie child is the only sign."""
     dead: set[psutil.Process] = set()
     while server.poll() is None:
         with suppress(psutil.NoSuchProcess):

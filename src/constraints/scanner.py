@@ -16,6 +16,8 @@ _Option = TypeVar("_Option")
 
 
 class Scanner:
+    """The base of the recursive-descent readers for regexes, GBNF and Lark."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.at = 0
@@ -70,7 +72,7 @@ class Scanner:
         return options
 
     def quantifier(self, counts: re.Pattern[str]) -> tuple[int, int | None] | None:
-        """`counts` reads a counted repetition into three groups: least, separator and most."""
+        """`counts` reads a counted repetition into three groups: minimum, separator, maximum."""
         if self.sees(*_QUANTIFIERS):
             return _QUANTIFIERS[self.next_character()]
         if not (found := self.read(counts)):

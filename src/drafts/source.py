@@ -43,6 +43,8 @@ def words_in(text: bytes) -> Counter[bytes]:
 
 
 class Source:
+    """Finds the words and numbers in the prompt that the answer may copy next."""
+
     def __init__(self, vocabulary: Vocabulary, prompt: Sequence[int]) -> None:
         prompt = prompt[-SEARCHED_TOKENS:]
         self.text = vocabulary.text(prompt)

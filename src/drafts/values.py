@@ -33,7 +33,7 @@ JOINING_WORD = re.compile(
     rb" (?:and|or|at|in|on|of|to|by|for|from|with|that|is|was|has|will|\d+)\b"
 )
 CODE = re.compile(rb"[\d@]")
-# Those that go on come before those that close, and each before its own beginning.
+# Tried in order. Separators come before closing brackets, and a text before its own prefix.
 ENDINGS = (
     *(b', "', b',"', b"}, {", b"},{", b'}, "', b'},"', b'], "', b'],"', b", ", b","),
     *(b'}], "', b'}],"', b"}]}", b"}}", b"}]", b"]}", b"}", b"]"),
@@ -41,6 +41,8 @@ ENDINGS = (
 
 
 class Candidate(NamedTuple):
+    """A guess at the next text. `kind` names the rule that made it."""
+
     text: bytes
     kind: str
     # Whether the grammar has to allow all of the text, rather than only its first token.
@@ -50,6 +52,8 @@ class Candidate(NamedTuple):
 
 
 class Values:
+    """Proposes `Candidate`s for one request."""
+
     def __init__(self, vocabulary: Vocabulary, prompt: Sequence[int], grammar: GrammarView) -> None:
         self.source = Source(vocabulary, prompt)
         self._vocabulary = vocabulary
@@ -195,9 +199,9 @@ class Values:
             yield Candidate((filling or options)[-1], kind)
 
     def _branches(self) -> list[tuple[bytes, int]]:
-        """The longest first token of each way on, where there are only a few."""
+        """The longest first token of each option that the mask allows, if there are only a few."""
         mask, json = self._grammar.mask(), self._grammar.json
-        if json:  # Whitespace and escapes are no ways of their own.
+        if json:  # Whitespace and escapes only respell another option.
             mask = mask & ~self._vocabulary.fillers[: len(mask)]
         allowed = allowed_tokens(mask)
         if len(allowed) > MAX_OPTION_TOKENS:

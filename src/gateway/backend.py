@@ -36,7 +36,7 @@ CHANNEL_OPTIONS = [
 
 @dataclass
 class Piece:
-    """What one choice adds."""
+    """What one of Triton's responses adds to one choice."""
 
     index: int
     text: str = ""
@@ -48,11 +48,15 @@ class Piece:
 
 @dataclass
 class Usage:
+    """The token counts of a request, added up as responses arrive."""
+
     input_tokens: int = 0
     output_tokens: int = 0
 
 
 class Backend:
+    """A gRPC client of Triton. Its methods raise `ApiError`."""
+
     def __init__(self, address: str) -> None:
         self._client = triton.InferenceServerClient(address, channel_args=CHANNEL_OPTIONS)
         self._started = int(time.time())
@@ -70,7 +74,7 @@ class Backend:
         return [{"id": name, **entry} for name in names]
 
     async def check_health(self) -> None:
-        """Triton's own readiness stays true while an engine is down, so ask each model."""
+        """Triton 2.51 reports ready even while an engine is down, so ask each model."""
         if not (models := await self._our_models()):
             raise ApiError("UNAVAILABLE", "Triton has no model of this backend loaded")
         for model in models:
@@ -134,8 +138,8 @@ class Backend:
         responses = self._client.stream_infer(requests())
         failure: ApiError | None = ApiError("UNAVAILABLE", "Triton ended the answer early")
         try:
-            # To the stream's end. Triton 2.51 leaks a request that is cancelled just as it ends,
-            # and then cannot unload its model.
+            # Read to the stream's end. Triton 2.51 leaks a request that is cancelled just as it
+            # ends, and then cannot unload its model.
             async for result, error in responses:
                 if error:
                     failure = _api_error(error)

@@ -39,6 +39,8 @@ GIVEN_TWICE = "'{}' is given twice with different values; keep one"
 
 
 class StreamOptions(Fields):
+    """OpenAI's `stream_options`."""
+
     include_usage: Boolean = False
     include_obfuscation: Boolean = False
 

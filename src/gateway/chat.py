@@ -11,6 +11,8 @@ from triton_stencil.request.fields import Boolean, Integer
 
 
 class ChatBody(Body):
+    """A request to /v1/chat/completions."""
+
     renamed: ClassVar[dict[str, str]] = {"max_completion_tokens": "max_tokens"}
 
     messages: Any

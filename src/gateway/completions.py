@@ -22,6 +22,8 @@ BYTES_PREFIX = "bytes:"
 
 
 class CompletionBody(Body):
+    """A request to /v1/completions."""
+
     # A completion has no place for calls.
     unsupported: ClassVar[dict[str, tuple[Any, ...]]] = UNSUPPORTED | {"tools": ([],)}
 

@@ -18,7 +18,10 @@ STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"
 
 
 class Delivery(Response):
-    """The status waits for the first event, so that a refusal is never inside a stream."""
+    """An HTTP response, streamed or whole.
+
+    Its status waits for the first event, so that a refusal is never inside a stream.
+    """
 
     def __init__(self, events: Events, stream: bool) -> None:
         super().__init__()

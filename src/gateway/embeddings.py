@@ -24,6 +24,8 @@ def _as_batch(value: Any) -> Any:
 
 
 class EmbeddingBody(Fields):
+    """A request to /v1/embeddings."""
+
     ignored: ClassVar[tuple[str, ...]] = LABELS
     stream: ClassVar[bool] = False
 

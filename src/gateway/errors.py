@@ -24,6 +24,8 @@ CODES_BY_PHRASE = {
 
 
 class ApiError(Exception):
+    """An error for the client. `code` is one of `STATUSES`."""
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(f"{code}: {message}")
         self.code = code

@@ -19,6 +19,8 @@ ITEMS = {
 
 
 class ResponseWriter:
+    """Builds one response of the Responses API, and the events that stream it."""
+
     def __init__(self, echoed: Json, usage: Usage) -> None:
         self._usage = usage
         self._response = {

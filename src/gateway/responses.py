@@ -14,13 +14,17 @@ from triton_stencil.request.fields import FAIL_FAST, Fields, quoted
 
 
 class Text(Fields):
+    """The `text` key of a request, which holds the output format."""
+
     format: Json = {"type": "text"}  # noqa: RUF012  Pydantic copies defaults.
     verbosity: Literal["medium"] = "medium"
 
 
 class Reasoning(Fields):
+    """The `reasoning` key of a request."""
+
     effort: str | None = None
-    # It leaves the choice to the server, which gives the thoughts whole.
+    # "auto" leaves the choice to the server, which gives the thoughts whole.
     summary: Literal["auto"] = "auto"
 
 
@@ -29,6 +33,8 @@ def _as_items(value: Any) -> Any:
 
 
 class ResponsesBody(Body):
+    """A request to /v1/responses."""
+
     renamed: ClassVar[dict[str, str]] = {"max_output_tokens": "max_tokens"}
     unsupported: ClassVar[dict[str, tuple[Any, ...]]] = UNSUPPORTED | {
         "prompt": (),

@@ -20,7 +20,7 @@ from triton_stencil.errors import SetupError
 
 # Below the ports that Linux hands out, which vLLM could be given while the model loads.
 SPARE_PORTS = range(20_000, 29_000)
-# Triton's own default, and what a server gets beyond it before it is killed.
+# Triton's default exit timeout, and the further time that a server gets before it is killed.
 EXIT_SECONDS = 30
 GRACE_SECONDS = 10
 PR_SET_PDEATHSIG = 1

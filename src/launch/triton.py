@@ -19,7 +19,7 @@ STACK_BYTES = 136 << 20
 ENGINE_DEFAULTS = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_CPU_KVCACHE_SPACE": "1",
-    # On a CPU, oneDNN keeps a kernel for each batch size that it meets. Its 1,024 take gigabytes.
+    # On a CPU, oneDNN keeps a kernel for each batch size. Its default of 1,024 takes gigabytes.
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
     # Otherwise malloc may hand a layer's tensors back to the system, and page them in for the next.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),

@@ -70,13 +70,18 @@ class Parser(Protocol):
 
 
 class LlguidanceGrammar:
-    """Its parsers share one lexer, in which the error of one is an error for all, for good."""
+    """A compiled Lark grammar.
+
+    Its parsers share one lexer, so after an error in one of them the grammar is compiled again.
+    """
 
     def __init__(self, grammar: str, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.has_failed = False
         named = {int(token) for token in _ONE_TOKEN.findall(grammar)} if "<[" in grammar else ()
-        # Once forced, these are as long as their number, but roll back by their text's length.
+        # Ordinary tokens that the grammar names by id. When it forces one, llguidance counts the
+        # length of its id, but rolls back by the length of its text. So these are never rolled
+        # back.
         self.irreversible = {t for t in named if not vocabulary.llguidance.is_special_token(t)}
         self._source = LLMatcher.grammar_from_lark(grammar)
         self._start = self._compile()
@@ -104,6 +109,8 @@ class LlguidanceGrammar:
 
 
 class LlguidanceParser:
+    """A `Parser` on llguidance."""
+
     def __init__(self, grammar: LlguidanceGrammar, start: LLMatcher) -> None:
         self._grammar = grammar
         self._start = start
@@ -175,7 +182,7 @@ class LlguidanceParser:
         return self._matcher.validate_tokens(tokens) == len(tokens)
 
     def allowed_start(self, tokens: list[int], text: bytes) -> list[int]:
-        """As many of the tokenizer's tokens for `text` as may come next, or else one other."""
+        """The leading `tokens` that the grammar allows, or else one token that begins `text`."""
         if count := self._matcher.validate_tokens(tokens):
             return tokens[:count]
         # The tokenizer has normalised the text, or turned it into a special token.
@@ -201,6 +208,8 @@ class LlguidanceParser:
 
 
 class XgrammarParser:
+    """A `Parser` on xgrammar."""
+
     def __init__(self, matcher: Any, vocabulary: Vocabulary, names_tokens: bool) -> None:
         self._matcher = matcher
         self._vocabulary = vocabulary
@@ -221,7 +230,7 @@ class XgrammarParser:
 
         started = time.thread_time()
         self._matcher.fill_next_token_bitmask(torch.from_numpy(row))
-        if used := self._vocabulary.size % 32:  # It can set the bits past the last token.
+        if used := self._vocabulary.size % 32:  # xgrammar can set bits past the last token.
             row[-1] &= (1 << used) - 1
         if time.thread_time() - started > MASK_SECONDS:
             self._failure = f"finding the next tokens took over {MASK_SECONDS} s"

@@ -16,7 +16,7 @@ from triton_stencil.matching.vocabulary import ENDS_NUMBER, Vocabulary
 from triton_stencil.matching.walker import END, Walker
 
 _ITEM_ENDS = (*[bytes([byte]) for byte in b'"]}0123456789'], b"true", b"false", b"null")
-# A small set of small objects can be used up, so each of its items is spent in every key order.
+# A small set of small objects can be used up, so an item is recorded in each of its key orders.
 MAX_REORDERED_KEYS = 4
 MAX_REORDERED_ITEMS = 64
 _DECODER = json.JSONDecoder()
@@ -50,10 +50,10 @@ def compile_guard(text: str) -> Callable[[], "Guard"]:
 
 
 class Guard:
-    """An immutable position in a text that the plan's grammar accepts.
+    """Keeps duplicates out, from an immutable position in a text that the grammar accepts.
 
-    It compares members by value, in their plain spelling. States that come from one guard belong
-    to one thread at a time.
+    It compares members by value, in their plain spelling: without whitespace, spare escapes or
+    exponents. States that come from one guard belong to one thread at a time.
     """
 
     __slots__ = ("_escape", "_forbidden", "_frames", "_number", "_rules", "_text", "_walker")
@@ -123,6 +123,7 @@ class Guard:
         return self._forbidden
 
     def _is_watching(self) -> bool:
+        """Whether a key or a set's item is being written, so that its text has to be kept."""
         return any(frame.start is not None for frame in self._frames)
 
     def _read(self, kind: Kind, text: bytes) -> None:
@@ -185,6 +186,7 @@ class Guard:
         return seen
 
     def _in_this_member(self) -> Iterator[bytes]:
+        """The texts that would make the member being written a duplicate."""
         for frame in self._frames:
             if frame.start is not None and frame.seen.prefixes:
                 typed = self._text[frame.start :]
@@ -220,7 +222,7 @@ class Guard:
                     yield closers
 
     def _endings(self, text: bytes) -> Iterator[bytes]:
-        """Whitespace ends a number as punctuation does, and then nothing else could follow."""
+        """`text`, and its variants in which whitespace or other punctuation ends a number."""
         stem, end = text[:-1], text[-1:]
         if end == END:
             yield from (stem + b",", stem + b"]", stem + b"}")

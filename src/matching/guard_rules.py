@@ -4,12 +4,16 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-# In place of a language's number: texts that can always grow, so no grammar need be asked.
+# In place of a language's number: strings that can always grow, so only a whole one can repeat.
 ENDLESS = -1
 
 
 class Site(NamedTuple):
-    """One shape of object or array. Its children are the names of other sites."""
+    """One kind of object or array in the schema. Its children are the names of other sites.
+
+    A language is a numbered set of texts in `GuardRules.grammar`: those that a key or a unique item
+    can be. From it the guard learns when a prefix can only lead to a duplicate.
+    """
 
     is_object: bool
     named: Mapping[str, Sequence[str]]  # By declared key, or by position in a tuple.
@@ -19,6 +23,8 @@ class Site(NamedTuple):
 
 
 class GuardRules(NamedTuple):
+    """The sites of one schema, and those at its root. A plan carries them as JSON text."""
+
     roots: Sequence[str] = ()
     sites: Mapping[str, Site] = {}
     grammar: str = ""  # Of all the languages, each behind its selector.

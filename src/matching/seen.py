@@ -13,6 +13,8 @@ _SHORT = 8
 
 
 class SeenItems(NamedTuple):
+    """The keys of one object or the items of one set. It is immutable, so rollback is free."""
+
     texts: tuple[bytes, ...] = ()
     prefixes: tuple[bytes, ...] = ()  # Sorted. One that stops at a number's end finishes with END.
     short_prefixes: tuple[bytes, ...] = ()
@@ -36,7 +38,7 @@ class SeenItems(NamedTuple):
         return SeenItems(texts, tuple(prefixes), tuple(short), languages)
 
     def after(self, typed: bytes) -> list[bytes]:
-        """The rest of each prefix that begins with `typed`; an empty one if it is too late."""
+        """The rest of each prefix that begins with `typed`; empty if `typed` has passed one."""
         prefixes = self.prefixes
         first = bisect_right(prefixes, typed)
         if first and typed.startswith(prefixes[first - 1]):

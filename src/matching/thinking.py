@@ -10,6 +10,8 @@ from triton_stencil.matching.vocabulary import Vocabulary
 
 
 class Phase(Enum):
+    """Where a generation is, from before the thoughts to the answer."""
+
     BEFORE = auto()
     THOUGHTS = auto()
     # Models put a blank line between their thoughts and their answer, so up to two line breaks
@@ -51,6 +53,8 @@ class Thinking:
 
 
 class ThinkingMatcher(Matcher):
+    """A `Matcher` that leaves the thoughts unconstrained."""
+
     def __init__(self, thinking: Thinking, *args: Any) -> None:
         super().__init__(*args)
         self._thinking = thinking

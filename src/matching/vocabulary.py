@@ -43,6 +43,8 @@ def _packed(bits: Any) -> Any:
 
 
 class Vocabulary:
+    """A tokenizer's tokens as bytes, with the look-ups that the matchers need."""
+
     def __init__(self, tokenizer: LLTokenizer, added: Iterable[int] = ()) -> None:
         """`added` has the added tokens that the tokenizer takes for text, such as <think>."""
         self._added = list(added)
@@ -65,7 +67,7 @@ class Vocabulary:
         return cls.from_table(TokenTable([*tokens, b"<|eos|>"], [256], 256))
 
     def build_indexes(self) -> None:
-        """Otherwise the first request to need each would wait for it."""
+        """Build the cached tables now, so that no request has to wait for them."""
         _ = self.xgrammar, self.line_breaks, self.first_bytes, self.special
         _ = self._spaced, self.respelling, self.fillers, self.markup
 
@@ -104,7 +106,7 @@ class Vocabulary:
         return bytes(found)
 
     def _mask_of(self, first_bytes: bytes, inverted: bool = False) -> Any:
-        """A bit for each token that begins with one of these bytes, or with another."""
+        """A bit for each token that begins with one of these bytes, or the inverse."""
         found = np.isin(self.first_bytes, list(first_bytes)) != inverted
         return _packed(found & (self.first_bytes >= 0))
 
@@ -150,7 +152,7 @@ class Vocabulary:
 
     @cached_property
     def first_bytes(self) -> Any:
-        """For each token; -1 for EOS, which is no text."""
+        """The first byte of each token, or -1 for EOS, which is no text."""
         firsts = np.array([text[0] if text else -1 for text in self.tokens], dtype=np.int16)
         firsts[self.eos] = -1
         return firsts

@@ -22,7 +22,7 @@ _vocabulary = cache(Vocabulary.of_bytes)
 
 
 class TooComplex(InvalidRequest):
-    """llguidance gave up."""
+    """llguidance has run into one of its limits on work."""
 
 
 def selector(language: int) -> bytes:
@@ -43,7 +43,7 @@ def matches_something(terminal: str, trial_length: int = 0) -> bool:
 
 
 class Walker:
-    """Blocks while it compiles. One thread at a time."""
+    """An llguidance parser over single bytes. Blocks while it compiles. One thread at a time."""
 
     def __init__(self, grammar: str, limits: LLParserLimits | None = None) -> None:
         limits = limits or limits_for(grammar)

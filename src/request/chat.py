@@ -38,11 +38,15 @@ def _inline_image(url: str) -> str:
 
 
 class ImageUrl(Fields):
+    """An image, inline as a data: URL."""
+
     ignored: ClassVar[tuple[str, ...]] = ("detail",)
     url: Annotated[str, AfterValidator(_inline_image)]
 
 
 class Part(Fields):
+    """One text or image in a message's content."""
+
     ignored: ClassVar[tuple[str, ...]] = ("prompt_cache_breakpoint",)
     type: Literal["text", "image_url"]
     text: str | None = None
@@ -63,12 +67,16 @@ def _as_arguments(value: Any) -> str:
 
 
 class CalledFunction(Fields):
+    """The name and the arguments of an earlier call."""
+
     ignored: ClassVar[tuple[str, ...]] = ("parsed_arguments",)
     name: str
     arguments: Annotated[str, BeforeValidator(_as_arguments)] = "{}"
 
 
 class ToolCall(Fields):
+    """A call in an earlier assistant message."""
+
     ignored: ClassVar[tuple[str, ...]] = ("index", "provider_specific_fields")
     id: str
     type: Literal["function"] = "function"
@@ -80,6 +88,8 @@ def _as_parts(content: Any) -> Any:
 
 
 class Message(Fields):
+    """One turn of a conversation."""
+
     # Clients send an answer back with these still on it.
     ignored: ClassVar[tuple[str, ...]] = (
         "annotations",
@@ -103,6 +113,8 @@ class Message(Fields):
 
 
 class Function(Fields):
+    """A tool's name, and the schema of its arguments."""
+
     name: Annotated[str, StringConstraints(pattern=r"^[a-zA-Z0-9_.:-]{1,128}$")]
     description: str | None = None
     parameters: Document | None = None
@@ -122,15 +134,21 @@ class Function(Fields):
 
 
 class Tool(Fields):
+    """One entry of `tools`."""
+
     type: Literal["function"]
     function: Function
 
 
 class FunctionName(Fields):
+    """The tool that `tool_choice` names."""
+
     name: str
 
 
 class ToolChoice(Fields):
+    """`tool_choice`. A string such as "auto" is read as its `type`."""
+
     type: Literal["none", "auto", "required", "function"]
     function: FunctionName | None = None
 
@@ -177,6 +195,8 @@ Messages = Annotated[
 
 
 class ChatFields(Fields):
+    """The request keys for messages, tools and reasoning."""
+
     messages: Messages | None = None
     chat_template_kwargs: (
         Annotated[dict[str, Any], AfterValidator(_template_options), OR_JSON_TEXT] | None

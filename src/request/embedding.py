@@ -13,16 +13,22 @@ def _only_element(value: object) -> object:
 
 
 class Pooling(Fields):
+    """The `pooling_params` of an embedding request."""
+
     dimensions: Annotated[Integer, Field(ge=1), BeforeValidator(_only_element)] | None = None
 
 
 class EmbeddingFields(Fields):
+    """An embedding request as it is sent."""
+
     input: str | Annotated[list[Annotated[StrictInt, Field(ge=0)]], Field(min_length=1), FAIL_FAST]
     pooling_params: Pooling = Pooling()
 
 
 @dataclass(frozen=True)
 class Embedding:
+    """A validated request to embed one text or one list of token ids."""
+
     input: str | list[int]
     dimensions: int | None
 

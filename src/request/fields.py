@@ -1,4 +1,4 @@
-"""How fields are read: nulls are unset, unknown keys are refused, strings mean what they say."""
+"""How fields are read: nulls are unset, unknown keys are refused, and JSON text is decoded."""
 
 import difflib
 import json
@@ -115,6 +115,8 @@ FAIL_FAST = Field(fail_fast=True)
 
 
 class Fields(BaseModel):
+    """The base of every object that a client sends. It is immutable once validated."""
+
     model_config = ConfigDict(frozen=True)
     # Keys that clients send and that have no bearing here.
     ignored: ClassVar[tuple[str, ...]] = ()

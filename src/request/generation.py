@@ -30,6 +30,8 @@ FIELD_NAMES = frozenset(
 
 @dataclass(frozen=True)
 class GenerationRequest:
+    """One request, parsed and validated from its tensors and parameters."""
+
     # Empty when the request has messages or an embedding instead.
     prompt: str
     images: list[str]

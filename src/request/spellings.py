@@ -47,6 +47,8 @@ Choices = Annotated[list[str], Field(min_length=1), FAIL_FAST, OR_JSON_TEXT]
 
 
 class GrammarField(Fields):
+    """A grammar, with the notation that it is in."""
+
     type: Literal["xgrammar", "gbnf", "ebnf", "lark"]
     value: str
 
@@ -74,6 +76,8 @@ class ConstraintSpec:
 
 
 class StructuredOutputs(Fields):
+    """vLLM's `structured_outputs`, and its older name `guided_decoding`."""
+
     # vLLM's own dataclasses serialise these. The engine is ours to choose.
     ignored: ClassVar[tuple[str, ...]] = (
         "backend",
@@ -113,6 +117,8 @@ class StructuredOutputs(Fields):
 
 
 class NamedSchema(Fields):
+    """The `json_schema` of OpenAI's `response_format`."""
+
     schema_: Document = Field(alias="schema")
     name: str = ""
     description: str = ""
@@ -121,6 +127,8 @@ class NamedSchema(Fields):
 
 
 class ResponseFormat(Fields):
+    """OpenAI's `response_format`, with vLLM's structural tags."""
+
     type: Literal["text", "json_object", "json_schema", "structural_tag"]
     json_schema: NamedSchema | None = None
     # The two formats of structural tags.
@@ -150,6 +158,8 @@ class ResponseFormat(Fields):
 
 
 class ConstraintFields(Fields):
+    """Every request key that can carry a constraint."""
+
     structured_outputs: StructuredOutputs | None = None
     guided_decoding: StructuredOutputs | None = None
     guided_json: Document | None = None

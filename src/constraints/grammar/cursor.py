@@ -22,6 +22,8 @@ class CutOff(Exception):
 
 
 class Cursor:
+    """The text so far and an offset into it. `ended` says that no more text will come."""
+
     def __init__(self, text: str = "", at: int = 0, ended: bool = False) -> None:
         self.text, self.at, self.ended = text, at, ended
 

@@ -1,8 +1,8 @@
 """A schema as plain grammar rules, for xgrammar, which cannot take the grammar of `plan_schema`.
 
-xgrammar's own reading of a schema bans valid values, such as a seventh decimal, an escape under
-`maxLength` or an optional key out of order. These rules allow too much instead, and leave the rest
-to the final check.
+xgrammar 0.2.8's own reading of a schema bans valid values, such as a seventh decimal under a bound,
+an escape under `maxLength` or an optional key out of order. These rules allow too much instead, and
+leave the rest to the final check.
 """
 
 import math

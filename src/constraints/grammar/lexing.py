@@ -48,7 +48,7 @@ _VALUES = {
 
 @dataclass(eq=False)
 class Simplified(tree.Repeat):
-    """Its body, once. This module studies `stand_in` instead, which is small and matches more."""
+    """Its body, once. `lexes_exactly` studies `stand_in` instead: it is small and matches more."""
 
     stand_in: Node = tree.ANY_TEXT
 
@@ -173,7 +173,7 @@ def _rivals(group: Collection[_Lexeme]) -> list[tuple[_Lexeme, _Lexeme]]:
 
 @lru_cache(maxsize=16384)
 def _overrun(lexeme: _Lexeme, rival: _Lexeme) -> tuple[Ranges, bool]:
-    """After a match of `lexeme`: what `rival` can go on with, and if it can be a match too."""
+    """After a match of `lexeme`: the characters that `rival` can go on with, and if it matches."""
     if not charsets.intersection(lexeme.openings, rival.openings):
         return (), False
     if lexeme.text is not None:

@@ -13,6 +13,8 @@ from triton_stencil.constraints.scanner import Scanner
 
 @dataclass(eq=False)
 class Call(Node):
+    """A use of the rule `name`. `at` is its offset in the source, for errors."""
+
     name: str
     at: int = 0
 
@@ -62,6 +64,8 @@ class Unordered(tree.Repeat):
 
 @dataclass(frozen=True)
 class Grammar:
+    """Rules by name. Their leaves are characters, `Call`s, `Terminal`s, `Tokens` and `Value`s."""
+
     rules: dict[str, Node]
     start: str
     # What may stand between terminals.
@@ -126,7 +130,7 @@ def calls(node: Node) -> list[Call]:
 
 
 def rules_that(grammar: Grammar, test: Callable[[Node, set[str]], bool]) -> set[str]:
-    """The least set of rules whose bodies pass `test`, given that set."""
+    """The least fixed point: the rules whose bodies pass `test`, given those found so far."""
     users: dict[str, set[str]] = {name: set() for name in grammar.rules}
     for name, body in grammar.rules.items():
         for call in calls(body):

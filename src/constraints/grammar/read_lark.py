@@ -43,6 +43,8 @@ class Template(tree.Group):
 
 @dataclass
 class Definition:
+    """A named rule, terminal or template, as it is written."""
+
     body: Node
     at: int
     parameters: tuple[str, ...] = ()

@@ -15,6 +15,8 @@ _LONGEST = 2**31 - 2
 
 
 class StringRules(NamedTuple):
+    """The length and the patterns of a string, with its `format` as one more pattern."""
+
     min_length: int
     max_length: int | None
     # The string matches each of these whole.

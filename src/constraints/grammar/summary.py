@@ -47,7 +47,7 @@ def kind_of(value: Any) -> str:
 
 @dataclass(eq=False)
 class Branch:
-    """One alternative: subschemas that all hold."""
+    """One alternative of a schema: `parts` are subschemas that all apply. A kind is a JSON type."""
 
     references: References
     parts: tuple[dict[str, Any], ...]

@@ -26,6 +26,7 @@ _STRING_OR_NUMBER = re.compile(rf'"(?:\\.|[^"\\])*+"|({_NUMBER.pattern})')
 
 @contextmanager
 def naming(value: Value) -> Iterator[None]:
+    """Add the schema's place in the grammar or the tag to an error raised inside."""
     try:
         yield
     except InvalidRequest as error:
@@ -33,6 +34,8 @@ def naming(value: Value) -> Iterator[None]:
 
 
 class ValueReader:
+    """The final check of one `Value` in a grammar or a tag."""
+
     def __init__(self, value: Value) -> None:
         self._value = value
 

@@ -61,7 +61,7 @@ _ONE_WORD = regex.compile(rf"{_SPACE}[\w.+-]*{_SPACE}[<\]]")
 
 @dataclass
 class XmlReader:
-    """Numbers keep their digits, and strings every character.
+    """Converts XML elements to JSON text. Numbers keep their digits, and strings every character.
 
     Most notations do not say whether 1 is a number or a string. It is the number where the schema
     allows one.

@@ -1,8 +1,8 @@
-"""Matches an expression in one pass, by derivatives, building each state when first met.
+"""Matches an expression in one pass, by Brzozowski derivatives, building states on demand.
 
-A formula says what the rest of the text must be: any of several clauses, each a set of
-continuations that all hold. A look-ahead is one more continuation. A look-behind has a formula of its own,
-which runs alongside from the start of the text.
+A formula says what the rest of the text must be. It is a union of clauses, and a clause is a set of
+continuations that must all match. A look-ahead adds one more continuation. A look-behind has a
+formula of its own, a tracker, which runs alongside from the start of the text.
 """
 
 from bisect import bisect_right
@@ -24,24 +24,32 @@ MAX_STATES = 20_000
 
 @dataclass(eq=False, slots=True)
 class Continuation:
-    """`head`, from `min_count` to `max_count` times, and then `rest`. A formula is a head half read."""
+    """What is left to match: `head`, from `min_count` to `max_count` times, and then `rest`.
+
+    A head that is a formula is an intersection or a complement that is partly read.
+    """
 
     head: "Node | Formula | Negation"
     min_count: int
     max_count: int | None
     rest: "Continuation | None"
-    # Of two continuations with one shape, the one with more repeats to spare covers the other.
+    # Continuations with the same `shape` differ only in how many repeats they have to spare, and
+    # the one with more matches all that the other does.
     shape: int = 0
     spare: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Negation:
+    """The head of a continuation that matches where `formula` does not."""
+
     formula: Formula
 
 
 @dataclass(eq=False, slots=True)
 class State:
+    """A state of the automaton. `following` caches its transitions."""
+
     formula: Formula
     trackers: tuple[Formula, ...]
     behind: Behind
@@ -81,6 +89,8 @@ def _pruned(formula: Formula) -> Formula:
 
 
 class Automaton:
+    """A lazy DFA. Raises `UnsupportedPattern` for a look-ahead inside a look-behind."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
         self._looks = [
@@ -237,9 +247,8 @@ class Automaton:
         if formula in (TRUE, FALSE):
             return formula
         options = []
-        followed: set[Continuation] = (
-            set()
-        )  # Lone continuations often share their chains, as in a?a?a?.
+        # Lone continuations often share their chains, as in a?a?a?.
+        followed: set[Continuation] = set()
         for clause in formula:
             option = TRUE
             for continuation in clause:

@@ -11,7 +11,7 @@ MAX_PATHS = 64
 
 
 class _Entangled(Exception):
-    """No intersection says the same, so it takes an automaton."""
+    """A look-around cannot be rewritten as an intersection, so it needs an automaton."""
 
 
 def without_looks(node: Node) -> Node:

@@ -44,7 +44,7 @@ class _RegexReader(Scanner):
         super().__init__(pattern)
         self.portable = meaning == "portable"
         self.flags = set(flags)
-        # Under a negation, matching what either language does leaves what both accept.
+        # Under a negation a class is widened to either language's, so both accept the result.
         self.negated = False
 
     def place(self, at: int) -> str:
@@ -230,7 +230,7 @@ class _RegexReader(Scanner):
 
     def shorthand(self, letter: str, opposite: bool = False) -> Ranges:
         javascript = charsets.JAVASCRIPT_CLASSES[letter]
-        # Python's \d and \w hold JavaScript's, and listing them takes a pass over Unicode.
+        # Python's \d and \w include JavaScript's, and are slow to list, so avoid that if possible.
         if not self.portable or (letter != "s" and self.negated == opposite):
             return javascript
         return self.choose(javascript, charsets.python_class(letter), opposite)

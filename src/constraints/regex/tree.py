@@ -14,7 +14,7 @@ class UnsupportedPattern(InvalidRequest):
 
 
 class Node:
-    """Nodes compare by identity, so that a large one is a cheap key."""
+    """A part of an expression. Nodes compare by identity, so that a large one is a cheap key."""
 
     @property
     def children(self) -> tuple["Node", ...]:
@@ -23,11 +23,15 @@ class Node:
 
 @dataclass(eq=False)
 class Chars(Node):
+    """One character out of a set."""
+
     ranges: charsets.Ranges
 
 
 @dataclass(eq=False)
 class Group(Node):
+    """A node with several children."""
+
     items: tuple[Node, ...]
 
     @property
@@ -37,6 +41,8 @@ class Group(Node):
 
 @dataclass(eq=False)
 class Wrapper(Node):
+    """A node with one child."""
+
     body: Node
 
     @property
@@ -45,11 +51,11 @@ class Wrapper(Node):
 
 
 class Sequence(Group):
-    pass
+    """Its items, one after another."""
 
 
 class Either(Group):
-    pass
+    """The texts that any item matches."""
 
 
 class Both(Group):
@@ -62,6 +68,8 @@ class Not(Wrapper):
 
 @dataclass(eq=False)
 class Repeat(Wrapper):
+    """Its body, repeated. A `max_count` of None is no limit."""
+
     min_count: int
     max_count: int | None
     lazy: bool = False
@@ -69,6 +77,8 @@ class Repeat(Wrapper):
 
 @dataclass(eq=False)
 class Look(Wrapper):
+    """A look-ahead or a look-behind."""
+
     behind: bool
     negated: bool
 

@@ -13,15 +13,15 @@ from triton_stencil.constraints.schema.grammar import Rules, Symbols
 from triton_stencil.constraints.schema.shapes import Clauses
 
 PARAMETER_BITS = 64
-# With more keys than this in an object's clauses, only its end is held to them.
+# If an object's clauses name more keys than this, they are checked only at its closing brace.
 MAX_TIED_KEYS = 6
 
-# llguidance's text for a condition on the parameter, unless the answer is known.
+# A condition on the parameter in llguidance's syntax, or a bool where the result is known.
 Condition = str | bool
 
 
 class _Field(NamedTuple):
-    """Some bits of the parameter. As a count, it stays at its highest value."""
+    """Some bits of the parameter. As a counter, it saturates at its highest value."""
 
     start: int
     width: int
@@ -55,6 +55,8 @@ class Brackets(NamedTuple):
 
 @dataclass(frozen=True)
 class Members:
+    """What one object may hold, as grammar symbols, and how many members in all."""
+
     required: Sequence[Symbols]
     optional: Mapping[str, Symbols]
     clauses: Clauses = frozenset()  # They name only optional members.
@@ -71,6 +73,8 @@ def any_order_rules(name: str, members: Members, brackets: Brackets) -> Rules:
 
 
 class _ParametricWriter:
+    """A tied key is one that a clause names, so that it depends on other keys."""
+
     def __init__(self, name: str, members: Members) -> None:
         self._name, self._members = name, members
         named = {key for clause in members.clauses for key, _ in clause}
@@ -90,7 +94,7 @@ class _ParametricWriter:
         self._outcomes = list(self._tied_outcomes())
 
     def _tied_outcomes(self) -> Iterator[set[str]]:
-        """The sets of tied keys that a whole object can have."""
+        """The sets of tied keys that a finished object can have."""
         members = self._members
         others = (members.max_others or self._need) if members.other else 0
         spare = len(self._bits) - len(self._tied) + others
@@ -106,7 +110,7 @@ class _ParametricWriter:
     def rules(self, brackets: Brackets) -> Rules:
         name, other = self._name, self._members.other
         steps = [(symbols, test) for symbols, test in self._steps() if test]
-        # Recursion has a limit that a plain repetition does not.
+        # Members that need no counting are a plain repetition, which has no limit on its length.
         run = (f"{name}_others",) if other and not self._counts_others else ()
         more = _any(test for _, test in steps)
         whole = self._is_whole()
@@ -132,7 +136,7 @@ class _ParametricWriter:
         return f"{self._name}_{then}::" + (f"incr({count})" if count.width else "_")
 
     def _steps(self) -> Iterator[tuple[Symbols, Condition]]:
-        """Each member with what follows it, and when it may come."""
+        """Each member, with the rule that follows it and the condition under which it may come."""
         name, members = self._name, self._members
         for place, symbols in enumerate(members.required):
             yield (*symbols, self._counting(self._required, "rest")), self._required.equals(place)

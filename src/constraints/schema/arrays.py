@@ -1,4 +1,4 @@
-"""An array shape as Lark rules."""
+"""Writes an array shape as Lark rules."""
 
 from collections.abc import Callable, Iterator
 from itertools import product
@@ -12,11 +12,13 @@ from triton_stencil.errors import InvalidRequest
 
 MAX_STATES = 20_000
 
-# The items written so far, and how many of them each tally has counted.
+# How many items are written, and how many of them fit each `ItemCount`.
 _State = tuple[int, tuple[int, ...]]
 
 
 class ArrayWriter:
+    """Writes a rule for each state of an array, as far as its keywords tell states apart."""
+
     def __init__(
         self,
         shape: Array,

@@ -129,6 +129,8 @@ def _build(root: Any, draft: int) -> jsonschema_rs.Validator:
 
 
 class _Pattern:
+    """The `pattern` keyword in our regex dialect, in place of the library's."""
+
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
 
@@ -138,6 +140,8 @@ class _Pattern:
 
 
 class _Annotation:
+    """A keyword that only describes a value, and so accepts all."""
+
     def __init__(self, parent: Any, value: Any, path: list[str | int]) -> None:
         pass
 
@@ -146,7 +150,7 @@ class _Annotation:
 
 
 def _mend(document: Document) -> None:
-    """Respell, in place, what has one plain meaning but is not to the library's letter."""
+    """Rewrite, in place, what has one plain meaning but jsonschema-rs would refuse."""
     for schema, _, _ in list(subschemas(document.root)):
         if isinstance(schema.get("$schema"), str) and not declared_draft(schema):
             del schema["$schema"]

@@ -1,4 +1,4 @@
-"""Schema text to a parsed document, and the references inside it."""
+"""Parses a schema's text, and resolves the references inside it."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -95,7 +95,7 @@ def declared_draft(schema: Any) -> int | None:
 
 
 class LexicalScope(NamedTuple):
-    """What a subschema inherits from the ones around it."""
+    """The draft and the base URI that a subschema inherits from the ones around it."""
 
     draft: int
     base: str = _ROOT_URI
@@ -111,6 +111,8 @@ class LexicalScope(NamedTuple):
 
 
 class Target(NamedTuple):
+    """A subschema, with its place in the document and its scope."""
+
     schema: Any
     place: SchemaPath
     scope: LexicalScope  # Inside `schema`.

@@ -61,6 +61,8 @@ def _rename(rules: Rules, names: Mapping[str, str]) -> None:
 
 
 class LarkBuilder:
+    """Collects rules and terminals. A rule is live if it matches some text, and otherwise dead."""
+
     def __init__(self) -> None:
         self.rules: dict[str, Sequence[Symbols]] = {}
         self._choices: dict[tuple[Symbols, ...], Symbols] = {}
@@ -69,8 +71,9 @@ class LarkBuilder:
         self._terminals: dict[str, str] = {}
         self.definitions: dict[str, str] = {}  # Of terminals.
         self.plain: dict[str, str] = {}  # The same without whitespace, escapes and exponents.
-        # An object's rule has its keys in one order, so that dead ends and counts of values are
-        # easy to find. Given the dead rules, this gives those that allow the other orders too.
+        # `rules` has each object's keys in one order, so that dead ends and counts of values are
+        # easy to find. For such a rule, this has a function from the dead rules to rules for every
+        # order.
         self.reordered: dict[str, Callable[[set[str]], Rules]] = {}
 
     def terminal(self, expression: str, plain: str | None = None) -> str:
@@ -133,7 +136,7 @@ class LarkBuilder:
         terminals: Mapping[str, str],
         any_order: bool = True,
     ) -> str:
-        """`terminals` has their definitions."""
+        """The Lark source of the live rules that `starts` reach, and of these `terminals`."""
         rules: Rules = {}
         pending = ["start"]
         dead = {DEAD, *self.rules.keys() - live}

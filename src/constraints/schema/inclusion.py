@@ -15,7 +15,7 @@ from triton_stencil.constraints.schema.shapes import (
 
 
 def without_redundant(shapes: Sequence[Object]) -> list[Object]:
-    """Drop each shape that denies all its own values, or that adds nothing to another."""
+    """Drop each shape that excludes all its own values, or that adds nothing to another."""
     kept: list[Object] = []
     for shape in shapes:
         if not _excludes_itself(shape) and not any(_replaces(other, shape) for other in kept):

@@ -84,6 +84,7 @@ def too_many(place: SchemaPath) -> tuple[str]:
 
 
 def both(a: SchemaNode, b: SchemaNode) -> SchemaNode:
+    """The intersection of two nodes. Its shapes are worked out on first use."""
     if a is b or b is ANYTHING or a is NOTHING:
         return a
     if a is ANYTHING or b is NOTHING:
@@ -147,6 +148,7 @@ def _intersect_arrays(a: Array, b: Array) -> Array | None:
 
 
 def value_of(shape: Object, key: str) -> SchemaNode:
+    """The schema of the value at `key`, whether or not the key is declared."""
     if key in shape.properties:
         return shape.properties[key]
     if not shape.rules:
@@ -194,9 +196,9 @@ def intersect_objects(a: Object, b: Object) -> Object | None:
 
 
 def decide(clauses: Clauses, key: str, present: bool) -> Clauses:
-    """What remains to be met. An empty clause can no longer be."""
-    true, false = (key, present), {(key, not present)}
-    return frozenset([clause - false for clause in clauses if true not in clause])
+    """The clauses left once `key` is known to be present or absent. An empty one has failed."""
+    holds, fails = (key, present), {(key, not present)}
+    return frozenset([clause - fails for clause in clauses if holds not in clause])
 
 
 _BY_TYPE: dict[type, tuple[Callable[[Any, Any], Shape | None], Shape | None]] = {

@@ -1,4 +1,4 @@
-"""The keywords that speak of one type, read into shapes."""
+"""Reads the keywords that apply to one JSON type, such as `maxLength`, into shapes."""
 
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -52,7 +52,7 @@ _OBJECT = {
 TYPE_KEYWORDS = frozenset({"type"} | NUMBER_KEYWORDS | _STRING | _ARRAY | _OBJECT)
 _TYPES = ("object", "array", "string", "number", "boolean", "null")
 _INTEGER = Number(step=1)
-_UNKNOWN = SchemaNode.of()  # A marker among what `evaluated` lists.
+_UNKNOWN = SchemaNode.of()  # In `evaluated`, this says that the list is incomplete.
 _WORDS: dict[str, Shapes] = {"boolean": (TRUE, FALSE), "null": (NULL,)}
 
 
@@ -211,12 +211,12 @@ def _keys(test: StringTest) -> SchemaNode:
 
 
 def with_unknown_evaluated(shape: Shape) -> Shape:
-    """Note that subschemas which were too costly to follow may have judged any part of it."""
+    """Note that subschemas which were too costly to follow may have evaluated any part of it."""
     return shape._replace(evaluated=(_UNKNOWN,)) if isinstance(shape, Object | Array) else shape
 
 
 def apply_unevaluated(shape: Shape, schema: Schema, child: Child, place: SchemaPath) -> Shape:
-    """Apply `unevaluated*` to the parts of a value that no other keyword has judged."""
+    """Apply `unevaluated*` to the parts of a value that no other keyword has evaluated."""
     keyword = "unevaluatedProperties" if isinstance(shape, Object) else "unevaluatedItems"
     if not isinstance(shape, Object | Array) or keyword not in schema:
         return shape

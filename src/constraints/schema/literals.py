@@ -15,6 +15,8 @@ QUOTE = '"'
 
 
 class Literals:
+    """Spells one schema's fixed strings, within its budget of `SPELLED_CHARACTERS`."""
+
     def __init__(self) -> None:
         self._left = SPELLED_CHARACTERS
         self._known: dict[tuple[tuple[str, ...], str, str], tuple[str, str]] = {}

@@ -1,4 +1,4 @@
-"""Complement and difference."""
+"""Complement and difference, of shapes and of nodes."""
 
 from collections.abc import Iterator, Sequence
 
@@ -41,7 +41,10 @@ def opposites(node: SchemaNode) -> list[SchemaNode]:
 
 
 def subtract(shapes: Shapes, others: Sequence[SchemaNode], place: SchemaPath) -> Shapes:
-    """The values of `shapes` that fit none of `others`. Objects only note what they owe."""
+    """The values of `shapes` that fit none of `others`.
+
+    An object only records them in `excluded`, and `normalize` subtracts them later.
+    """
     removed = [shape for other in others for shape in other.shapes()]
     kept: list[Shape] = []
     for shape in shapes:
@@ -106,7 +109,7 @@ def _other_arrays(shape: Array) -> Iterator[Array]:
 
 
 def other_objects(shape: Object) -> Iterator[Object]:
-    """Each way to break `shape`, leaving aside what it denies."""
+    """Shapes whose union is the complement of `shape`, leaving aside its `excluded` schemas."""
     # For the usual `if`, on one key, "missing or wrong" is a single shape.
     lone = len(shape.required) == 1 and all(
         shape.properties.get(key, ANYTHING) is not ANYTHING for key in shape.required

@@ -1,4 +1,7 @@
-"""The last step for an object: rule out undeclared keys, then subtract what it denies."""
+"""Brings object shapes into a form that a grammar can hold.
+
+Undeclared keys are ruled out first, and then the schemas in `Object.excluded` are subtracted.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -29,10 +32,12 @@ LOOK_AHEAD_DEPTH = 8
 
 
 class _TooCostly(Exception):
-    pass
+    """A subtraction has run past its limit on work, and is left to the final check."""
 
 
 class ObjectNormalizer:
+    """Normalizes the objects of one schema, within one limit on work for them all."""
+
     def __init__(self, closes_listed_objects: bool) -> None:
         self._closes_listed_objects = closes_listed_objects
         self._work_left = WORK_LIMIT
@@ -40,7 +45,7 @@ class ObjectNormalizer:
         self._depth = 0
 
     def normalize(self, shapes: Sequence[Object], place: SchemaPath) -> list[Object]:
-        """Objects that deny nothing, and that declare every key which they name."""
+        """Equivalent objects with nothing `excluded`, which declare every key that they name."""
         declared = [_declare_named_keys(shape) for shape in shapes]
         mixed = with_mixed_keys(declared, self._loses_keys, keep_types=self._closes_listed_objects)
         normalized = self._apply_exclusions([self._close(shape) for shape in mixed], place)
@@ -64,6 +69,7 @@ class ObjectNormalizer:
         return shape._replace(rules=(Member(undeclared, NOTHING),), evaluated=())
 
     def _apply_exclusions(self, shapes: Sequence[Object], place: SchemaPath) -> list[Object]:
+        """Subtract each shape's `excluded` schemas, or leave that to the final check."""
         pieces: list[Object] = []
         for shape in shapes:
             try:
@@ -75,6 +81,7 @@ class ObjectNormalizer:
         return [_declare_named_keys(piece) for piece in pieces if _has_room(piece)]
 
     def _pieces(self, shape: Object) -> list[Object]:
+        """Shapes whose union is `shape`, with its exclusions applied and its witnesses placed."""
         if not shape.excluded and not shape.witnesses:
             return [shape]
         pieces = [shape._replace(excluded=())]
@@ -107,7 +114,7 @@ class ObjectNormalizer:
         return [piece for common in overlaps for piece in self._pieces(common)]
 
     def _place_witnesses(self, shape: Object) -> Iterator[Object]:
-        """Let a declared key be the witness. One that stays stands for an undeclared key."""
+        """Each way to choose a key for each witness: a declared one, or an undeclared one."""
         fresh = [member for member in shape.witnesses if not isinstance(member, _Undeclared)]
         if not fresh:
             yield shape
@@ -151,7 +158,7 @@ class ObjectNormalizer:
         return common._replace(unchecked=a.unchecked + b.unchecked)
 
     def _empty(self, node: SchemaNode) -> bool:
-        """Whether nothing fits, once what its objects deny is subtracted. False if in doubt."""
+        """Whether nothing fits, once its objects' exclusions are applied. False if in doubt."""
         if node not in self._is_empty and self._depth < LOOK_AHEAD_DEPTH:
             self._is_empty[node] = False
             self._depth += 1
@@ -167,7 +174,7 @@ class ObjectNormalizer:
 
 
 class _Undeclared(Member):
-    """A witness that no declared key will stand for."""
+    """A witness for which an undeclared key has been chosen."""
 
 
 def _objects(node: SchemaNode) -> list[Object]:
@@ -198,6 +205,7 @@ def is_closed(shape: Object) -> bool:
 
 
 def _has_room(shape: Object) -> bool:
+    """Whether the object has enough keys to reach its `minProperties`."""
     if not shape.min_properties or not is_closed(shape):
         return True
     return shape.min_properties <= sum(value is not NOTHING for value in shape.properties.values())

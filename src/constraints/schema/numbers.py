@@ -19,7 +19,7 @@ from triton_stencil.constraints.schema.scalars import holds_number, intersect_nu
 from triton_stencil.constraints.schema.shapes import Bound, Number, Rational
 
 MAX_LISTED = 2000
-# A longer list gets each number with one digit before the point, and no other mantissa.
+# In a longer `enum`, an exponent may follow only a mantissa with one digit before its point.
 MAX_SHIFTED_VALUES = 50
 # Under a bound or a step, a mantissa has up to this many digits before its point.
 MANTISSA_DIGITS = 3
@@ -34,6 +34,8 @@ _ZERO = rf"/-?0(\.0+)?({_ANY_EXPONENT})?/"
 
 
 class NumberTerminal(NamedTuple):
+    """A number shape in Lark: `expression` has every spelling, and `plain` no exponent."""
+
     expression: str  # Empty if no number fits.
     plain: str
     terminals: Terminals  # Those that the expressions name.
@@ -140,7 +142,8 @@ def _scientific(shape: Number, terminals: Terminals) -> Iterator[str]:
     runs: dict[str, list[str]] = {}
     for first, after in pairwise([None, *starts, None]):
         exponent = starts[0] - 1 if first is None else first
-        # Past its reach a step asks no less of the mantissa, which keeps the value a multiple.
+        # Past `reach` digits the mantissa is held to the same step, so the value is still a
+        # multiple.
         capped = min([exponent, *[_magnitude(step) + reach for step in steps]])
         if (whole and exponent < 0) or (shape.avoided_steps and capped < exponent):
             continue

@@ -1,4 +1,4 @@
-"""A settled object shape as Lark rules."""
+"""Writes a normalized object shape as Lark rules."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -30,10 +30,10 @@ MAX_STATES = 50_000
 MAX_KEY_CLASSES = 16
 # llguidance follows at most 2,000 items at a time, and each key that may come next takes two.
 MAX_OPTIONAL_KEYS = 500
-# Enough to count the undeclared keys of an object that has only so many.
+# The bits of a rule's parameter that count undeclared keys, where their number is limited.
 OTHERS_BITS = 13
 
-# How many keys are written, as far as that matters, and the clauses still to be met.
+# How many keys are written, as far as that matters, and the clauses still to be satisfied.
 _State = tuple[int, Clauses]
 
 
@@ -46,7 +46,7 @@ class KeyClass(NamedTuple):
 
 
 class UnnamedMembers(NamedTuple):
-    """The members that the grammar does not know by name."""
+    """The members that the grammar does not know by name. `member` matches any one of them."""
 
     member: Symbols
     witnesses: Sequence[Symbols] = ()
@@ -54,7 +54,10 @@ class UnnamedMembers(NamedTuple):
 
 
 def key_classes(shape: Object, place: SchemaPath) -> list[KeyClass]:
-    """Where patterns overlap in many ways, keys that match the fewest of them are kept."""
+    """Divide the undeclared keys by which of the shape's rules they match.
+
+    Where patterns overlap in many ways, the keys that match the fewest of them are kept.
+    """
     if is_closed(shape):
         return []
     classes = [KeyClass((String(excluded=frozenset(shape.properties)),), ANYTHING)]
@@ -80,6 +83,11 @@ def trackable_keys(shape: Object, has_others: bool) -> int:
 
 
 class ObjectWriter:
+    """Writes each object twice: with its keys in declared order, and in any order.
+
+    The first form serves to find dead ends and to count values. The model gets the second.
+    """
+
     def __init__(self, grammar: LarkBuilder, marks: Punctuation, literals: Literals) -> None:
         self._grammar = grammar
         self._colon = marks.colon

@@ -57,8 +57,9 @@ def plan_schema(source: str, style: JsonStyle, spaced: bool = False, alone: bool
     dead = {node: None for node, name in writer.symbols.items() if _is_dead(name, live)}
     if root in dead:
         hint = "".join(f"; {ignored}" for ignored in islice(reader.ignored, 1))
+        cause = _unsatisfiable_cause(root, writer, dead)
         raise InvalidRequest(
-            f"{pointer(_unsatisfiable_cause(root, writer, dead).place)}: no value can satisfy this schema"
+            f"{pointer(cause.place)}: no value can satisfy this schema"
             f"{hint}; remove or loosen one of its keywords"
         )
     places = dict.fromkeys(pointer(node.place) for node in dead if node.is_subschema)
@@ -101,7 +102,7 @@ def _unsatisfiable_cause(
 
 
 def _languages_grammar(writer: SchemaWriter, live: set[str], any_order: bool) -> str:
-    """The texts that must not repeat, with one spelling for each string and number."""
+    """The guard's grammar: the keys and items that must not repeat, in one spelling each."""
     end = literal(END.decode())
     starts = [
         (literal(selector(language).decode()), symbol, end)
@@ -114,6 +115,7 @@ def _languages_grammar(writer: SchemaWriter, live: set[str], any_order: bool) ->
 
 
 def _limit_finite_containers(writer: SchemaWriter, walker: Walker) -> bool:
+    """Make each set or map close once its members are used up. Returns whether any can be."""
     limited = False
     counts: dict[tuple[int, int], int] = {}
     for language, min_count, limit_to in writer.finite_containers:

@@ -1,4 +1,4 @@
-"""A document to nodes: references, and the keywords that combine subschemas."""
+"""Reads a document into `SchemaNode`s, through its references and combining keywords."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -61,16 +61,18 @@ _NOT_ONLY_NARROWING = {"minContains", "prefixItems", "$recursiveRef", "$dynamicR
 
 
 class ReadContext(NamedTuple):
-    """How a subschema was reached."""
+    """How a subschema was reached. The same subschema can mean different things in each."""
 
     negated: bool = False  # Under an odd number of negations.
-    resources: tuple[str, ...] = ()  # Those entered that have dynamic anchors, outermost first.
+    # The dynamic scope: the URIs entered so far that have dynamic anchors, outermost first.
+    resources: tuple[str, ...] = ()
 
 
 class SchemaReader:
-    """Old drafts ignore newer keywords and whatever stands beside a `$ref`, but authors mean them.
+    """Makes the node of each subschema, once for each `ReadContext`.
 
-    So they are applied, except under a negation. The output is then valid on either reading.
+    Old drafts ignore newer keywords and whatever stands beside a `$ref`, but authors mean them. So
+    they are applied, except under a negation. The output is then valid on either reading.
     """
 
     def __init__(self, document: Document, source: str) -> None:
@@ -85,7 +87,7 @@ class SchemaReader:
         self.ignored: dict[str, None] = {}
 
     def root(self) -> SchemaNode:
-        """Here `properties: {}` means no keys, since a tool without parameters is written so."""
+        """At the root `properties: {}` means no keys, which is how tools say they take none."""
         node = self._node(self._document.root, ReadContext())
         shapes = tuple(
             shape._replace(declares_keys=shape.has_properties)
@@ -219,7 +221,7 @@ class SchemaReader:
         else:
             for key in value:
                 if not isinstance(value[key], list):
-                    # Without the key the subschema may hold too, but then it judges nothing.
+                    # Without the key the subschema may hold too, but then it evaluates nothing.
                     present = Object({key: ANYTHING}, {key: None} if self._has_unevaluated else {})
                     common = intersect((present,), child(keyword, key).shapes(), at)
                     yield (Object({key: NOTHING}), *common, *EVERY_SHAPE[1:])
@@ -228,7 +230,7 @@ class SchemaReader:
         alone = union(shape for branch in branches for shape in branch)
         if not self._has_unevaluated or _are_told_apart(branches):
             return alone
-        # A value that fits several branches has been judged by all of them.
+        # A value that fits several branches has been evaluated by all of them.
         found: Shapes = ()
         for branch in branches:
             found = union([*found, *branch, *intersect(found, branch, place)])
@@ -246,6 +248,7 @@ def _is_definition(target: Target) -> bool:
 def _one_of(
     branches: Sequence[SchemaNode], rivals: Sequence[SchemaNode], place: SchemaPath
 ) -> Shapes:
+    """Each branch less all the others. `rivals` are the branches as read under a negation."""
     if _are_told_apart([rival.shapes() for rival in rivals]) and (
         branches == rivals or _are_told_apart([branch.shapes() for branch in branches])
     ):

@@ -1,4 +1,8 @@
-"""A set of JSON values, as a union of shapes: one type each, with no keyword that combines."""
+"""The compiler's normal form: a set of JSON values, as a union of shapes.
+
+A shape is one JSON type with its own constraints. `allOf`, `anyOf`, `oneOf`, `not` and `if` become
+intersections, unions and differences of shapes.
+"""
 
 from collections.abc import Callable, Mapping
 from fractions import Fraction
@@ -8,9 +12,10 @@ from typing import NamedTuple
 Rational = int | Fraction
 # A JSON pointer as a linked list, so that the text is built only when a message needs it.
 SchemaPath = tuple[()] | tuple["SchemaPath", str | int]
-# Keywords that were too costly to apply, with their places. A shape with any is too wide.
+# Notes on keywords that were too costly to apply. A shape with any allows more than its schema.
 Unchecked = tuple[str, ...]
-# Each clause holds if one of its keys is present (True) or absent (False).
+# Conditions on which keys an object has, as from `dependentRequired`, in conjunctive normal form.
+# All clauses must hold. A clause holds if one of its keys is present (True) or absent (False).
 Clauses = frozenset[frozenset[tuple[str, bool]]]
 
 
@@ -23,14 +28,14 @@ def pointer(place: SchemaPath) -> str:
 
 
 class Circular(Exception):
-    """A node's shapes were needed in order to work them out."""
+    """A schema is defined by itself, with no property or item in between."""
 
     def __init__(self, place: SchemaPath) -> None:
         self.place = place
 
 
 class SchemaNode:
-    """A subschema. Its shapes are worked out on first use, which lets schemas recur."""
+    """A subschema, as a union of shapes. They are worked out on first use, so schemas can recur."""
 
     __slots__ = ("_busy", "_make", "_shapes", "joins", "negation", "parts", "place", "serial")
     _serials = count()
@@ -80,22 +85,28 @@ ANYTHING.negation, NOTHING.negation = NOTHING, ANYTHING
 
 
 class LiteralName(NamedTuple):
+    """`true`, `false` or `null`."""
+
     text: str
     unchecked: Unchecked = ()
 
 
 class Bound(NamedTuple):
+    """A minimum or a maximum."""
+
     value: Rational
     exclusive: bool = False
 
 
 class Number(NamedTuple):
+    """The numbers that are listed, or else that are within bounds and a multiple of `step`."""
+
     values: tuple[Rational, ...] | None = None  # When set, no other field narrows it.
     excluded: frozenset[Rational] = frozenset()
     low: Bound | None = None
     high: Bound | None = None
-    step: Rational | None = None  # 1 for an integer.
-    avoided_steps: frozenset[Rational] = frozenset()
+    step: Rational | None = None  # `multipleOf`, which is 1 for an integer.
+    avoided_steps: frozenset[Rational] = frozenset()  # From a negated `multipleOf`.
     unchecked: Unchecked = ()
 
 
@@ -108,6 +119,8 @@ class StringTest(NamedTuple):
 
 
 class String(NamedTuple):
+    """The strings that are listed, or else that have a length and pass some tests."""
+
     values: tuple[str, ...] | None = None  # When set, no other field narrows it.
     excluded: frozenset[str] = frozenset()
     min_length: int = 0
@@ -117,7 +130,7 @@ class String(NamedTuple):
 
 
 class ItemCount(NamedTuple):
-    """How many of the items from `start` on must fit `item`."""
+    """`contains` with its bounds: how many of the items from `start` on must fit `item`."""
 
     item: SchemaNode
     min_count: int = 1
@@ -126,13 +139,15 @@ class ItemCount(NamedTuple):
 
 
 class Array(NamedTuple):
+    """Arrays whose first items fit `prefix`, and whose other items fit `rest`."""
+
     prefix: tuple[SchemaNode, ...] = ()
     rest: SchemaNode = ANYTHING
     min_items: int = 0
     max_items: int | None = None
     unique: bool | None = None  # False asks for a duplicate.
     item_counts: tuple[ItemCount, ...] = ()
-    # For `unevaluatedItems`: the leading items, and the others, that some keyword has judged.
+    # For `unevaluatedItems`: how many leading items, and which others, a keyword has evaluated.
     evaluated_prefix: int = 0
     evaluated: tuple[SchemaNode, ...] = ()
     unchecked: Unchecked = ()
@@ -142,28 +157,37 @@ class Array(NamedTuple):
 
 
 class Member(NamedTuple):
+    """A schema for keys, and a schema for their values."""
+
     key: SchemaNode
     value: SchemaNode
 
 
 class Object(NamedTuple):
-    properties: Mapping[
-        str, SchemaNode
-    ] = {}  # Declared keys, in order. `rules` are already applied.
+    """A set of objects.
+
+    A witness is a member that must exist though its key is not fixed. It comes from a negation:
+    "not all values are strings" means that some member has another value.
+    """
+
+    # The declared keys, in order. `rules` are already applied to them.
+    properties: Mapping[str, SchemaNode] = {}
     required: Mapping[str, None] = {}  # An ordered set.
     rules: tuple[Member, ...] = ()  # Every key that fits has a value that fits.
     witnesses: tuple[Member, ...] = ()  # Some key that fits has a value that fits.
     clauses: Clauses = frozenset()
     min_properties: int = 0
     max_properties: int | None = None
-    # Subtracted last: once undeclared keys are ruled out, few ways to differ remain.
+    # Schemas that the object must not fit. They are subtracted last, in `normalize`, because few
+    # ways to differ from them remain once undeclared keys are ruled out.
     excluded: tuple[SchemaNode, ...] = ()
-    # Undeclared keys are written if a schema invites them, or if none lists its properties.
+    # The model may write undeclared keys only if no schema declares any, or if one asks for them,
+    # as by `additionalProperties` or `patternProperties`.
     declares_keys: bool = False
     explicitly_open: bool = False
-    evaluated: tuple[SchemaNode, ...] = ()  # For `unevaluatedProperties`.
+    evaluated: tuple[SchemaNode, ...] = ()  # The keys that `unevaluatedProperties` skips.
     unchecked: Unchecked = ()
-    has_properties: bool = False  # Even an empty one, which lists no keys.
+    has_properties: bool = False  # Whether `properties` is there at all, even if empty.
 
 
 Shape = LiteralName | Number | String | Array | Object
@@ -175,6 +199,7 @@ EVERY_SHAPE: Shapes = (ANY_OBJECT, ANY_ARRAY, ANY_STRING, ANY_NUMBER, TRUE, FALS
 
 
 def leave_unchecked(shape: Shape, reasons: Unchecked) -> Shape:
+    """Mark the shape as wider than the schema, so that only the final check enforces the rest."""
     return shape._replace(unchecked=tuple(dict.fromkeys(shape.unchecked + reasons)))
 
 

@@ -11,9 +11,10 @@ MAX_PLACES = 20_000
 def mistakable_sites(
     sites: Mapping[str, Site], shapes_of: Mapping[str, Sequence[str]], root: str, short: set[str]
 ) -> set[str]:
-    """Sites with languages that share a path with one that has none, such as a set with a list.
+    """The guarded sites that share a path with an unguarded one, as in a union of set and list.
 
-    The guard knows a container only by its path. The arrays in `short` never have two items.
+    The guard knows a container only by its path, so it cannot tell these apart. The arrays in
+    `short` never have two items, so they do not count.
     """
 
     def place_of(symbols: Iterable[str]) -> frozenset[str]:
@@ -44,7 +45,10 @@ def mistakable_sites(
 def needed_sites(
     sites: Mapping[str, Site], shapes_of: Mapping[str, Sequence[str]], root: str
 ) -> tuple[list[str], dict[str, Site]]:
-    """Turn children from symbols into sites, and keep those on the way to a language."""
+    """The root's sites, and all those that are guarded or lead to one that is.
+
+    Their children are given as names of sites, no longer as grammar symbols.
+    """
     parents = defaultdict(list)
     for name, site in sites.items():
         for symbols in (*site.named.values(), site.others):

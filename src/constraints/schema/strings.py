@@ -20,6 +20,8 @@ _QUOTE = r'"\""'
 
 
 class StringTerminal(NamedTuple):
+    """A string shape in Lark: `expression` has every escape, and `plain` only the needed ones."""
+
     expression: str  # Empty if no string fits.
     plain: str = ""
     unchecked: tuple[str, ...] = ()  # Keywords that it does not hold.

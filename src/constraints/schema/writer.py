@@ -1,4 +1,7 @@
-"""Nodes to grammar symbols. Containers wait in a queue, so no chain of references is too long."""
+"""Writes `SchemaNode`s as Lark rules.
+
+Objects and arrays wait in a queue, so a long chain of references does not exhaust the stack.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -44,7 +47,11 @@ MAX_COUNTED_ITEMS = 500
 
 
 class FiniteContainer(NamedTuple):
-    """A container whose members must differ, so it holds no more than a language has texts."""
+    """A set or a map whose members must differ, and which may therefore run out of them.
+
+    `language` numbers the texts that a member can be. Once they are counted, `limit_to` writes the
+    container's rule again with that many members at most.
+    """
 
     language: int
     min_count: int
@@ -52,6 +59,8 @@ class FiniteContainer(NamedTuple):
 
 
 class SchemaWriter:
+    """Builds one schema's grammar, and collects what the guard and the plan's notes need."""
+
     def __init__(self, style: JsonStyle) -> None:
         self.grammar = LarkBuilder()
         self.marks = punctuation(style, self.grammar)
@@ -60,9 +69,8 @@ class SchemaWriter:
         self.withhold = False
         self.key_lists: dict[tuple[str, ...], None] = {}
         self.has_optional_keys = False
-        self.needs: dict[
-            SchemaNode, list[SchemaNode]
-        ] = {}  # Children that a value cannot do without.
+        # The children that a value cannot do without, to say why a schema is unsatisfiable.
+        self.needs: dict[SchemaNode, list[SchemaNode]] = {}
         # For the guard.
         self.may_repeat_keys = False
         self.sites: dict[str, Site] = {}
@@ -70,7 +78,8 @@ class SchemaWriter:
         self.languages: dict[tuple[str, ...], int] = {}
         self.finite_containers: list[FiniteContainer] = []
         self.short_arrays: set[str] = set()
-        # Terminals whose definition is not their plain one: in the outline, and for the guard.
+        # Definitions of number terminals that replace their plain ones: in the outline grammar, and
+        # in the guard's grammar.
         self.outlined: dict[str, str] = {}
         self.unpadded: dict[str, str] = {}
 
@@ -165,6 +174,7 @@ class SchemaWriter:
         return name
 
     def _language(self, symbols: Sequence[str]) -> int:
+        """The number by which the guard knows the texts that these symbols match."""
         return self.languages.setdefault(tuple(symbols), len(self.languages))
 
     def _array(self, name: str, shape: Array, place: SchemaPath) -> None:
@@ -278,6 +288,7 @@ class SchemaWriter:
 
 
 def _are_endless(shapes: Shapes) -> bool:
+    """Whether these are strings that can always grow, so that they never run out."""
     return bool(shapes) and all(isinstance(shape, String) and is_endless(shape) for shape in shapes)
 
 

@@ -82,6 +82,8 @@ _MAY_BE_EMPTY = ("marks", "tokens")
 
 @dataclass(eq=False)
 class Format:
+    """One node of a structural tag, with its defaults filled in. `pointer` is its JSON pointer."""
+
     type: str
     fields: dict[str, Any]
     pointer: str

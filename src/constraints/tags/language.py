@@ -41,10 +41,10 @@ _COUNTS = {"optional": (0, 1), "plus": (1, None), "star": (0, None)}
 
 
 class TagLanguage:
-    """Raises `InvalidRequest`.
+    """Builds `grammar` from a tag's formats. Raises `InvalidRequest`.
 
     `for_llguidance` writes special tokens as tokens, which that engine keeps apart from text.
-    Otherwise the grammar describes the decoded text.
+    Otherwise the grammar describes the decoded text, for the final check.
     """
 
     def __init__(
@@ -57,7 +57,8 @@ class TagLanguage:
         self._own_specials = {text: id for text, id in self._specials.items() if text in markup}
         self._for_llguidance = for_llguidance
         self._rules: dict[str, Node] = {}
-        # Whether llguidance can serve the tag, and whether it then leaves keywords unenforced.
+        # `exact` says that llguidance can serve the tag, and `checked_later` that it then leaves
+        # some keyword to the final check.
         self.exact = True
         self.checked_later = False
         self._rules["tag"] = self._format(format, ())

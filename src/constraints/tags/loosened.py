@@ -10,7 +10,7 @@ _INNER = ("items", "prefixItems", "additionalProperties", "allOf", "anyOf", "one
 
 
 class Loosened:
-    """What is taken out is left to the final check."""
+    """A copy of a schema that allows more. What is taken out is left to the final check."""
 
     def __init__(self, schema: Any) -> None:
         # Whether some object has an optional key that could come before or after another key.
@@ -29,11 +29,12 @@ class Loosened:
         for key in _MAPS:
             if isinstance(schema.get(key), dict):
                 schema[key] = {name: self._visit(part) for name, part in schema[key].items()}
-        if schema.get("type") != "integer":  # Under a bound it writes six decimals at most.
+        # Under a bound, xgrammar 0.2.8 allows six decimals at most.
+        if schema.get("type") != "integer":
             schema = {key: schema[key] for key in schema if key not in NUMBER_KEYWORDS}
         pattern = schema.get("pattern")
         if isinstance(pattern, str) and (pattern[:1], pattern[-1:]) != ("^", "$"):
-            del schema["pattern"]  # It anchors every pattern.
+            del schema["pattern"]  # xgrammar 0.2.8 anchors every pattern at both ends.
         self._loosen_keys(schema, at_root)
         if schema.pop("nullable", False) is True and not at_root:
             return {"anyOf": [schema, {"type": "null"}]}

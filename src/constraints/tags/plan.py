@@ -24,11 +24,13 @@ from triton_stencil.matching.plan import JsonStyle, Plan
 from triton_stencil.matching.spelling.lexer import MAX_NUMBER_LENGTH
 from triton_stencil.matching.vocabulary import Vocabulary
 
-# In the grammar that xgrammar prints. Literals and classes are matched only to be passed over.
+# Finds unbounded runs of digits in the grammar that xgrammar 0.2.8 prints for a schema. Literals
+# and classes are matched only so that they are skipped.
 _ENDLESS_DIGITS = re.compile(
     r'(\[0-9\])\*|(\w+_digits\w*)\{1, -1\}|"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]'
 )
-# How it prints a character of a JSON string that has a bound on its length.
+# xgrammar 0.2.8 allows no escape in a string whose length is bounded. This is its rule for one
+# character there, and the rule that replaces it.
 _NO_ESCAPES = r"::= (([^\"\\\r\n]))"
 _WITH_ESCAPES = r'::= (([^\"\\\0-\x1f]) | ("\\" basic_escape))'
 

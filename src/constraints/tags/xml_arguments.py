@@ -64,7 +64,10 @@ class Surroundings:
 
 
 class XmlArguments:
-    """Raises `BeyondGrammar`, or `InvalidRequest` for what no grammar could write."""
+    """Builds the grammar of one tool's parameters, for llguidance.
+
+    Raises `BeyondGrammar`, or `InvalidRequest` for what no grammar could write.
+    """
 
     def __init__(self, value: Value, around: Surroundings) -> None:
         with naming(value):
@@ -90,7 +93,7 @@ class XmlArguments:
         )
 
     def parameters(self) -> Node:
-        """The required ones in their order, and the others at any point."""
+        """The required parameters in their declared order, and the others anywhere between."""
         needed: list[Node] = []
         optional: list[Node] = []
         other = None

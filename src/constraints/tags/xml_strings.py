@@ -33,7 +33,7 @@ class XmlStrings:
         self.checked_later = False
 
     def content(self, branch: Branch) -> Node:
-        """A string stands as it is, without quotes or escapes."""
+        """The string's own characters. In XML it has no quotes or escapes."""
         rules = string_rules(branch)
         if rules.is_empty:
             return tree.NOTHING
@@ -48,7 +48,11 @@ class XmlStrings:
         return tree.ANY_TEXT if is_free else tree.repeat(tree.ANY_CHARACTER, min_length, max_length)
 
     def on_lines(self, core: Node) -> Node:
-        """Where a line break at either edge is markup, a string's own needs that one beside it."""
+        """Add the line breaks that Qwen puts around a value.
+
+        They are optional, unless the value itself begins or ends with one, which a reader would
+        drop.
+        """
         if self._notation != ON_OWN_LINES:
             return core
         bare = tree.both([core, _flattened(_NO_BREAK_AT_EDGE)]) if _may_hold(core, "\n") else core

@@ -14,13 +14,18 @@ MERGING_TOKENS = 3
 
 
 class LaidOutText(NamedTuple):
+    """The start of a plain text, with the model's whitespace put in."""
+
     text: bytes
     length: int  # How much of the plain text it covers.
     gaps: frozenset[int] = frozenset()  # The bytes of whitespace that could come next.
 
 
 def lay_out(position: Position, plain: bytes, guess: bool = False) -> LaidOutText:
-    """It stops where the answer has not shown its whitespace, unless that is to be guessed."""
+    """Put whitespace into `plain` as the answer has had it so far.
+
+    It stops at the first gap of a kind that the answer has not shown, unless `guess` is set.
+    """
     layout, in_value, escape, word = position
     text, at, in_word = b"", 0, bool(word)
     while at < len(plain):

@@ -27,6 +27,8 @@ def may_be_retracted(token: bytes) -> bool:
 
 
 class Intent:
+    """Widens and narrows the mask at those places. Taking tokens back is called a retraction."""
+
     def __init__(self, parser: "JsonParser", vocabulary: Vocabulary, is_layout_free: bool) -> None:
         self._parser = parser
         self._vocabulary = vocabulary
@@ -37,7 +39,7 @@ class Intent:
         self._wanted_a_line = False
 
     def retraction(self, refused: int) -> int | None:
-        """How many tokens to take back, if the mask had this one only to learn the intent."""
+        """How many tokens to take back, if `refused` was offered only to learn the intent."""
         data, parser = self._vocabulary.tokens[refused], self._parser
         if self._is_after_digit() and data[:1] not in NUMBER_BYTES and not self.ends_number:
             return 0 if parser.number_endings() else parser.strayed or None

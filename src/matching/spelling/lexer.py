@@ -1,4 +1,7 @@
-"""Splits JSON text, as it comes, into pieces in their plain spelling."""
+"""Splits JSON text, as it comes, into pieces in their plain spelling.
+
+The plain spelling is the one canonical form: no whitespace, spare escapes or exponents.
+"""
 
 import json
 import re
@@ -25,6 +28,8 @@ Escape = bytes | None
 
 
 class Kind(Enum):
+    """What a `Lexeme` is."""
+
     GAP = auto()  # Whitespace between tokens.
     BYTE = auto()  # Punctuation, an opening quote, or a byte of a number or a word.
     TEXT = auto()  # Inside a string.
@@ -32,6 +37,8 @@ class Kind(Enum):
 
 
 class Lexeme(NamedTuple):
+    """One piece of JSON text."""
+
     kind: Kind
     text: bytes
     end: int  # In the data that was read.

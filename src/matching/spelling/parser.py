@@ -1,4 +1,4 @@
-"""A parser for text with JSON in it, which knows what a grammar of many spellings cannot."""
+"""A parser for text with JSON in it. The grammar allows many spellings, so it forces little."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class _Step:
 
 
 class JsonParser:
-    """It forces text in the answer's own layout, and keeps duplicates out."""
+    """Wraps the grammar's parser, to force text in the answer's layout and keep duplicates out."""
 
     def __init__(
         self,
@@ -51,6 +51,7 @@ class JsonParser:
 
     @property
     def strayed(self) -> int:
+        """For how many tokens the open number has been invalid unless an exponent follows."""
         return self._steps[-1].strayed
 
     def accepts(self, tokens: list[int]) -> bool:
@@ -92,7 +93,7 @@ class JsonParser:
         return not outline.allows(number) or bool(guard and guard.pads_a_duplicate())
 
     def forced_bytes(self) -> bytes:
-        """In the plain spelling."""
+        """The text that must come next, in its plain spelling."""
         return self._forced_text()[0].replace(VALUE, b"")
 
     def laid_out(self, plain: bytes, is_inline: bool) -> tuple[bytes, bool]:

@@ -24,12 +24,13 @@ _PUNCTUATION = b'{}[],:"'
 
 
 class Position(NamedTuple):
+    """The lexical state after a token. `in_value` is False in the text around JSON values."""
+
     layout: Layout
     in_value: bool = False
     escape: Escape = None
-    word: bytes = (
-        b""  # An unfinished number, true, false or null. The outline does not have it yet.
-    )
+    # An unfinished number, true, false or null. The outline does not have it yet.
+    word: bytes = b""
 
     @property
     def number(self) -> bytes:
@@ -37,6 +38,8 @@ class Position(NamedTuple):
 
 
 class Transcript:
+    """Respells each token for the client, and feeds its plain spelling to the `Outline`."""
+
     def __init__(self, outline: Outline, vocabulary: Vocabulary, style: JsonStyle) -> None:
         self.outline = outline
         self._vocabulary = vocabulary
