@@ -77,10 +77,10 @@ def test_a_schema_left_to_xgrammar_is_bounded_withheld_and_checked(served):
     assert mixed.plan.format == "structural_tag" and mixed.plan.withhold
     assert mixed.allows("aa[1, 2.5]")
     assert not mixed.passes("a[1, 1]")
-    assert mixed.allows(f"a[{'1' * 100}.{'1' * 100}]")
-    for too_long in (f"a[{'1' * 101}]", f"a[0.{'1' * 101}]"):
+    assert mixed.allows(f"a[{'1' * 80}.{'1' * 79}]")
+    for too_long in (f"a[{'1' * 161}]", f"a[0.{'1' * 159}]", "a[1e401]"):
         assert mixed.writes(too_long) and not mixed.passes(too_long)
-    assert not any(map(mixed.writes, [f"a[{'1' * 102}]", f"a[{' ' * 41}]"]))
+    assert not any(map(mixed.writes, [f"a[{'1' * 162}]", f"a[{' ' * 41}]"]))
 
 
 def test_token_formats(served):

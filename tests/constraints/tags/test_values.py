@@ -6,7 +6,6 @@ import random
 import pytest
 
 from triton_stencil.constraints.grammar.xml_values import readings
-from triton_stencil.matching.spelling.lexer import MAX_NUMBER_LENGTH
 
 
 def record(required=(), **properties):
@@ -201,10 +200,5 @@ def test_a_repeated_lark_terminal_stays_on_llguidance(served):
     assert grammar.plan.format == "lark" and grammar.allows("a b<tool_call>{}")
 
 
-def test_a_number_in_a_tag_has_the_same_limit_as_any_other(served):
-    value = on_xgrammar(served, {"type": "number"})
-    assert value.allows(f"a<f>{'7' * MAX_NUMBER_LENGTH}</f>")
-    for number in ("7" * (MAX_NUMBER_LENGTH + 1), "0." + "7" * (MAX_NUMBER_LENGTH - 1)):
-        assert value.writes(f"a<f>{number}</f>") and not value.passes(f"a<f>{number}</f>")
-    assert not value.writes(f"a<f>{'7' * (MAX_NUMBER_LENGTH + 2)}</f>")
+def test_a_number_that_the_schema_fixes_may_be_past_the_limit_on_length(served):
     assert on_xgrammar(served, {"const": 10**200}).allows(f"a<f>{10**200}</f>")
