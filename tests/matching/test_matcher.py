@@ -68,7 +68,8 @@ def test_mask_consume_and_rollback_agree(constraint, rules, thinking):
             del masks[-count:]
         # Forced JSON may be consumed in any spelling, but is offered in one.
         forced = [token for token in matcher.forced_tokens()[:1] if token in consumable(matcher)]
-        options = forced or consumable(matcher)
+        # Where the text must end, any stop token may end it.
+        options = forced if forced not in ([], [BYTES.eos]) else consumable(matcher)
         assert allowed(matcher) == (options or [BYTES.eos])
         if options:
             masks.append(options)
