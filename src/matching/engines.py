@@ -79,9 +79,9 @@ class LlguidanceGrammar:
         self.vocabulary = vocabulary
         self.has_failed = False
         named = {int(token) for token in _ONE_TOKEN.findall(grammar)} if "<[" in grammar else ()
-        # Ordinary tokens that the grammar names by id. When it forces one, llguidance counts the
-        # length of its id, but rolls back by the length of its text. So these are never rolled
-        # back.
+        # Ordinary tokens that the grammar names by id. When it forces one, llguidance 1.7.6 counts
+        # the length of its id, but rolls back by the length of its text. So a rollback over one of
+        # these parses the text again instead.
         self.irreversible = {t for t in named if not vocabulary.llguidance.is_special_token(t)}
         self._source = LLMatcher.grammar_from_lark(grammar)
         self._start = self._compile()
@@ -119,8 +119,9 @@ class LlguidanceParser:
         self._tokens: list[int] = []
         self._starts: list[int] = []
         self._forced: list[int] | None = None
-        # llguidance keeps its last mask through a rollback, and gives it out again after other
-        # text of the same shape. So a copy that makes no masks trails behind, to start over from.
+        # llguidance 1.7.6 keeps its last mask through a rollback, and gives it out again after
+        # other text of the same shape. So a spare copy that makes no masks trails behind, to
+        # restart from.
         self._masked_at = 0
         self._spare: LLMatcher | None = None
         self._spare_at = 0

@@ -191,7 +191,8 @@ class _ParametricWriter:
 
 
 def _when(test: Condition, symbols: Symbols) -> list[Symbols]:
-    # Without a condition, llguidance may refuse a rule, or inline it and lose its parameter.
+    # llguidance 1.7.6 may refuse a rule that has no condition, or inline it and lose its parameter.
+    # So such a rule gets a condition that always holds.
     condition = "ge([0:1], 0)" if test is True else test
     return [(*(symbols or ('""',)), f"%if {condition}")] if condition else []
 
