@@ -4,6 +4,8 @@ from typing import ClassVar
 
 
 class StencilError(Exception):
+    """An error with a status code. Raised as it is, it reports a fault of the server."""
+
     code: ClassVar[str] = "INTERNAL"
 
     def for_client(self) -> str:
@@ -18,7 +20,18 @@ class InvalidRequest(StencilError):
 
 
 class Violation(InvalidRequest):
-    """A generated text does not satisfy its constraint."""
+    """A generated text does not satisfy its constraint. Another attempt may do better.
+
+    The message may quote that text, so it is never logged. `keyword` is, if it is known.
+    """
+
+    def __init__(self, message: str, keyword: str = "") -> None:
+        super().__init__(message)
+        self.keyword = keyword
+
+
+class DeadEnd(Violation):
+    """The engine could not complete the text, so it never reached the final check."""
 
 
 class Unavailable(StencilError):
@@ -28,6 +41,8 @@ class Unavailable(StencilError):
 
 
 class Cancelled(StencilError):
+    """The client cancelled the request, or hung up."""
+
     code = "CANCELLED"
 
 

@@ -1,1 +1,1 @@
-"""Tensors in, responses out, cancellation and metrics: all that touches `pb_utils`."""
+"""Tensors in, responses out, cancellation and metrics: everything that touches `pb_utils`."""

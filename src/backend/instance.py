@@ -9,6 +9,8 @@ import triton_python_backend_utils as pb_utils
 
 @dataclass(frozen=True)
 class Instance:
+    """The arguments of `TritonPythonModel.initialize` that we use, typed."""
+
     model: str
     version: str
     name: str
@@ -32,11 +34,11 @@ class Instance:
         )
 
     def prepare_environment(self) -> None:
-        """To be called before vLLM is imported."""
+        """Set the variables that vLLM reads when it is imported, so call this first."""
         if self.gpu is not None:
-            # Triton counts among the devices that it can see.
+            # Triton's device id is an index into CUDA_VISIBLE_DEVICES, if that is set.
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             device = visible.split(",")[self.gpu] if visible else str(self.gpu)
             os.environ["CUDA_VISIBLE_DEVICES"] = device
-        # This process has threads by the time that it starts, or restarts, an engine.
+        # Forking is unsafe: this process has threads by the time it starts an engine.
         os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")

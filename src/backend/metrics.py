@@ -11,6 +11,9 @@ from triton_stencil.engine.tally import Labels, Tally
 OURS = {
     "stencil:requests_total": "Requests that have ended, by kind of constraint and outcome.",
     "stencil:refusals_total": "Requests answered INVALID_ARG, by the field at fault.",
+    "stencil:faults_total": "Faults of the server's own. Each has an entry in the log.",
+    "stencil:checks_failed_total": "Finished answers that failed the final check.",
+    "stencil:retries_total": "Answers generated again, after a failed check or a dead end.",
     "stencil:constraint_compile_seconds": "Time to compile a constraint.",
     "stencil:constraint_cache_hits_total": "Requests whose constraint was already compiled.",
     "stencil:model_steps_total": "Forward passes of the model.",
@@ -53,7 +56,7 @@ def _buckets(context: int) -> dict[str, list[float]]:
 
 
 class Metrics:
-    """Its methods block."""
+    """Our metric families in Triton. Every method blocks on round trips to Triton."""
 
     def __init__(self, tally: Tally, instance: Instance, context: int, vllms: bool) -> None:
         self._tally = tally
@@ -81,7 +84,7 @@ class Metrics:
         if (name, labels) not in self._metrics:
             options = {"buckets": self._buckets[name]} if name in self._buckets else {}
             shared = {"model": self._instance.model, "version": self._instance.version}
-            if self._kind(name) == "GAUGE":  # Instances would overwrite each other's.
+            if self._kind(name) == "GAUGE":  # Or instances would overwrite each other's level.
                 shared["model_instance"] = self._instance.name
             metric = self._families[name].Metric(shared | dict(labels), **options)
             self._metrics[name, labels] = metric
@@ -100,6 +103,7 @@ class Metrics:
             if self._kind(name) == "GAUGE":
                 self._tally.set(name, 0)
         self.publish()
-        # Triton would free a series that another instance, or a reloaded model, still writes to.
+        # Leak them on purpose. Deleting a metric makes Triton 2.51 free its series, which another
+        # instance or the reloaded model may still write to.
         for kept in (*self._metrics.values(), *self._families.values()):
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))

@@ -3,12 +3,9 @@
 import math
 import threading
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
-import triton_python_backend_utils as pb_utils
-
-from triton_stencil.backend.tensors import as_tensor, build_outputs
 from triton_stencil.engine.delta import Delta
 from triton_stencil.errors import StencilError
 from triton_stencil.request.generation import GenerationRequest
@@ -18,20 +15,39 @@ from triton_stencil.request.generation import GenerationRequest
 KEEP_ALIVE_SECONDS = 1.0
 
 
+class Sender(Protocol):
+    """Where one request's responses go. Each method may block or raise."""
+
+    def send(self, request: GenerationRequest, choices: Sequence[Delta], final: bool) -> None: ...
+
+    def send_error(self, error: StencilError) -> None:
+        """Send `error` as the final response."""
+
+    def is_cancelled(self) -> bool: ...
+
+
 class Reply:
+    """Buffers a request's output until the `Outbox` thread sends it.
+
+    Any thread may call `emit` and `fail`. The first error, or the last choice's end, ends the
+    reply, and later calls are ignored. Only the outbox thread calls `send`, `abandon` and
+    `is_cancelled`. `on_news` tells it, under this reply's lock, that there is something to send.
+    """
+
     def __init__(
-        self, sender: Any, request: GenerationRequest, on_news: Callable[["Reply"], None]
+        self, sender: Sender, request: GenerationRequest, on_news: Callable[["Reply"], None]
     ) -> None:
         self.request = request
         self.error: StencilError | None = None
-        self._sender = sender
+        # Dropped after the final response: Triton cannot unload a model while a sender exists.
+        self._sender: Sender | None = sender
         self._on_news = on_news
         self._lock = threading.Lock()
         self._choices = [Delta() for _ in range(request.sampling.n)]
         self._unfinished = request.sampling.n
-        self._queued = False
+        self._queued = False  # Whether the outbox already knows that there is news.
         self._begun = self._abandoned = False
-        # Not before the first delta: a refusal must come first, to set the HTTP status.
+        # No keep-alive before the first delta: a refusal sets the HTTP status only if it is first.
         self._keep_alive_at = math.inf
 
     @property
@@ -40,10 +56,11 @@ class Reply:
 
     @property
     def is_urgent(self) -> bool:
+        """Whether the next response is the first or the last, which are never delayed."""
         return self.ended or not self._begun
 
     def emit(self, choice: int, delta: Delta) -> None:
-        """Until sent, deltas merge into one response. An empty one only starts the keep-alives."""
+        """Add to the next response. An empty delta sends nothing, but starts the keep-alives."""
         with self._lock:
             if not self.ended:
                 self._choices[choice].extend(delta)
@@ -77,44 +94,34 @@ class Reply:
             choices, self._choices = self._choices, [c.emptied() for c in self._choices]
             error, final, self._queued = self.error, self.ended, False
             self._begun = True
+        assert self._sender is not None, "the final response has been sent"
         if error:
-            send_error(self._sender, error)
+            self._sender.send_error(error)
         else:
             if self.request.is_raw_stream:
-                # NVIDIA's OpenAI frontend garbles a tool call that comes several members at a time.
+                # NVIDIA's OpenAI frontend garbles a tool call if one chunk holds several of its
+                # JSON members, so send a response for each.
                 *earlier, choices[0] = choices[0].cut_after_quotes()
                 for part in earlier:
-                    self._respond([part], 0)
-            self._respond(choices, pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL if final else 0)
+                    self._sender.send(self.request, [part], final=False)
+            self._sender.send(self.request, choices, final)
         if final:
-            self._sender = None  # It keeps the model loaded.
+            self._sender = None
         return final
 
-    def _respond(self, choices: list[Delta], flags: int) -> None:
-        outputs = build_outputs(self.request, choices)
-        self._sender.send(pb_utils.InferenceResponse(output_tensors=outputs), flags)
-
     def abandon(self, error: StencilError) -> bool:
-        """After `send` has raised: end with `error`, or return True if even that has failed."""
+        """After `send` has raised, queue `error` as the final response.
+
+        Return True if it was that very response that failed, so that nothing more can be done.
+        """
         with self._lock:
             if self._abandoned:
+                self._sender = None
                 return True
             self.error, self._abandoned = error, True
             self._announce()
         return False
 
     def is_cancelled(self) -> bool:
-        """Blocks. Not to be called after the final response."""
-        return bool(self._sender.is_cancelled())
-
-
-def send_text(sender: Any, text: str) -> None:
-    response = pb_utils.InferenceResponse([as_tensor("text_output", [text.encode()])])
-    sender.send(response, pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
-
-
-def send_error(sender: Any, error: StencilError) -> None:
-    message = error.for_client().encode(errors="backslashreplace").decode()
-    failure = pb_utils.TritonError(message, getattr(pb_utils.TritonError, error.code))
-    response = pb_utils.InferenceResponse(error=failure)
-    sender.send(response, pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+        """Ask Triton whether the client has gone. Blocks."""
+        return self._sender is not None and self._sender.is_cancelled()

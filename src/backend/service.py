@@ -14,11 +14,13 @@ from typing import Any
 import uvloop
 
 from triton_stencil.backend import shutdown
+from triton_stencil.backend.faults import Faults
 from triton_stencil.backend.instance import Instance
-from triton_stencil.backend.log import log_failure, log_warning
+from triton_stencil.backend.log import log_error, log_warning
 from triton_stencil.backend.metrics import Metrics
 from triton_stencil.backend.outbox import Outbox
-from triton_stencil.backend.reply import Reply, send_error, send_text
+from triton_stencil.backend.reply import Reply
+from triton_stencil.backend.sender import TritonSender
 from triton_stencil.backend.tensors import read_inputs
 from triton_stencil.engine.engine import Engine
 from triton_stencil.engine.settings import Settings
@@ -32,12 +34,20 @@ SHUTTING_DOWN = "the server is shutting down; retry elsewhere"
 
 
 class Service:
+    """One loaded model instance.
+
+    Triton's thread calls `submit`, which parses a request and hands it to the event loop. The
+    `Outbox` thread sends the responses. A housekeeping thread publishes metrics and watches for
+    shutdown.
+    """
+
     def __init__(self, instance: Instance, settings: Settings) -> None:
         if instance.gpu is not None and settings.devices > 1:
             raise SetupError("config.pbtxt: a model on several GPUs needs KIND_MODEL, not KIND_GPU")
         self._instance = instance
         self._settings = settings
         self._tally = Tally()
+        self._faults = Faults(self._tally, log_error)
         self._engine = Engine(settings, self._tally, log_warning)  # It forks, so before any thread.
         self._loop = uvloop.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="stencil-loop", daemon=True).start()
@@ -46,7 +56,7 @@ class Service:
         self._running: dict[Reply, Future[None]] = {}
         self._choices = 0
         self._parsers = ThreadPoolExecutor(THREADS, "stencil-parser")
-        self._outbox = Outbox(self._forget, settings.own.stream_pause_seconds)
+        self._outbox = Outbox(self._forget, self._faults, settings.own.stream_pause_seconds)
         self._engine.supervisor.on_death = self._outbox.fail_all
         self._metrics = Metrics(
             self._tally,
@@ -54,7 +64,7 @@ class Service:
             self._engine.supervisor.llm.model_config.max_model_len,
             settings.reports_vllm_metrics,
         )
-        gc.freeze()  # A collection then skips all that vLLM has loaded.
+        gc.freeze()  # Garbage collections then skip the objects that vLLM has loaded.
         self._garbage = self._draining = False
         self._closing = threading.Event()
         self._housekeeper = threading.Thread(
@@ -75,20 +85,22 @@ class Service:
         self._engine.supervisor.llm  # noqa: B018  It raises while the engine is down.
 
     def submit(self, triton_request: Any) -> None:
-        """Never raises: that would fail every request of Triton's batch."""
-        sender = triton_request.get_response_sender()
+        """Start on a request. Never raises, since that would fail Triton's whole batch."""
+        sender = TritonSender(triton_request)
         with self._refusing(sender):
             inputs, parameters = read_inputs(triton_request), _read_parameters(triton_request)
-            if is_large([inputs, parameters]):  # Every request passes through this one thread.
+            if is_large([inputs, parameters]):  # Parsing it here would delay every other request.
                 self._parsers.submit(self._parse_and_admit, sender, inputs, parameters)
             else:
                 self._parse_and_admit(sender, inputs, parameters)
 
-    def _parse_and_admit(self, sender: Any, inputs: dict[str, Any], parameters: str) -> None:
+    def _parse_and_admit(
+        self, sender: TritonSender, inputs: dict[str, Any], parameters: str
+    ) -> None:
         with self._refusing(sender):
             self._require_ready()
             if inputs.get("health_check"):
-                send_text(sender, json.dumps({"adapters": self._engine.adapters.names}))
+                sender.send_text(json.dumps({"adapters": self._engine.adapters.names}))
                 return
             style, ignored = self._settings.style, self._settings.own.ignored_parameters
             request = parse_request(inputs, parameters, style, ignored)
@@ -97,18 +109,18 @@ class Service:
             self._admit(Reply(sender, request, self._outbox.announce))
 
     @contextmanager
-    def _refusing(self, sender: Any) -> Iterator[None]:
+    def _refusing(self, sender: TritonSender) -> Iterator[None]:
         """An error in the block becomes the request's final response."""
         try:
             yield
         except Exception as error:
-            refusal = _for_client(error)
+            refusal = self._faults.for_client(error)
             self._count("unknown", refusal)
             self._garbage = True
             try:
-                send_error(sender, refusal)
+                sender.send_error(refusal)
             except Exception as failure:
-                log_failure(failure)
+                self._faults.for_client(failure)
 
     def _admit(self, reply: Reply) -> None:
         with self._lock:
@@ -121,8 +133,10 @@ class Service:
     async def _run(self, reply: Reply) -> None:
         try:
             await self._engine.run(reply.request, reply.emit)
-        except Exception as error:
-            reply.fail(_for_client(error))
+        except BaseException as error:  # A Rust panic in llguidance is not an `Exception`.
+            # `_forget` cancels the generation of a reply that has ended. That is no fault.
+            if not (reply.ended and isinstance(error, asyncio.CancelledError)):
+                reply.fail(self._faults.for_client(error))
 
     def _forget(self, reply: Reply) -> None:
         with self._lock:
@@ -137,7 +151,7 @@ class Service:
             "stencil:requests_total", constraint=kind, outcome=error.code if error else "OK"
         )
         if isinstance(error, InvalidRequest):
-            # The innermost known field of the place that the message starts with.
+            # A message starts with its place, such as "parameters/seed". Take the innermost field.
             place = re.split("[/ ]", str(error).partition(":")[0])
             cause = next((name for name in reversed(place[:2]) if name in FIELD_NAMES), "other")
             self._tally.add("stencil:refusals_total", cause=cause)
@@ -179,7 +193,3 @@ def _read_parameters(triton_request: Any) -> str:
     except UnicodeDecodeError as error:
         # Triton turns a lone surrogate into bytes that are not UTF-8. Parsing names its field.
         return error.object.decode(errors="surrogateescape")
-
-
-def _for_client(error: Exception) -> StencilError:
-    return error if isinstance(error, StencilError) else log_failure(error)

@@ -5,11 +5,11 @@ from typing import Any
 
 from triton_stencil import compat
 from triton_stencil.request.chat import ChatFields, Function, Message
-from triton_stencil.request.images import decode_images
+from triton_stencil.request.images import open_images
 
 
 def vllm_request(chat: ChatFields) -> Any:
-    """Blocks."""
+    """The chat as vLLM's `ChatCompletionRequest`. Blocks; raises `InvalidRequest`."""
     tools = [{"type": "function", "function": _as_sent(tool.function)} for tool in chat.tools or ()]
     fields = {
         "messages": [_message(message) for message in chat.messages or ()],
@@ -20,9 +20,13 @@ def vllm_request(chat: ChatFields) -> Any:
 
 
 def check_images(chat: ChatFields) -> None:
-    """Hold the messages' images to the limits before vLLM decodes them. Blocks."""
+    """Hold the messages' images to our limits, by their headers alone. Blocks.
+
+    Decoding is left to vLLM, so that rotation, transparency and `media_io_kwargs` work as on its
+    own server.
+    """
     parts = [part for message in chat.messages or () for part in message.content or ()]
-    decode_images([part.image_url.url for part in parts if part.image_url], "messages")
+    open_images([part.image_url.url for part in parts if part.image_url], "messages")
 
 
 def thinking_is_off(chat: ChatFields) -> bool:
@@ -32,7 +36,7 @@ def thinking_is_off(chat: ChatFields) -> bool:
 
 
 def _as_sent(function: Function) -> dict[str, Any]:
-    """For the chat template, whose `tojson` takes floats but no exact numbers."""
+    """A function for the chat template. Its `tojson` cannot write a `Decimal`, so use floats."""
     fields = function.model_dump(exclude_none=True)
     return fields | ({"parameters": json.loads(function.parameters)} if function.parameters else {})
 

@@ -7,10 +7,12 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from triton_stencil.compat.frontend import prompt_errors
+from pydantic import ValidationError
+
+from triton_stencil.compat.errors import refusal_types, refusals
 from triton_stencil.compat.lookup import find
 from triton_stencil.compat.tokenizers import is_mistral, tokenize, tokenizer_of
-from triton_stencil.errors import SetupError
+from triton_stencil.errors import InvalidRequest, SetupError
 
 
 @cache
@@ -27,17 +29,24 @@ def _tool_parsers() -> Any:
 
 
 def load_chat_support(tokenizer: Any) -> None:
-    """These take seconds the first time, which no request should wait for."""
+    """Do at load the imports that take seconds, so that no request waits for them."""
     mistral_grammar_factory(tokenizer)
     _chat_protocol()
     _has_unified_parsers()
     has_tool_parser("hermes")
     _tag_builder()
-    prompt_errors()
+    refusal_types()
 
 
 def chat_request(fields: dict[str, Any]) -> Any:
-    return _chat_protocol().ChatCompletionRequest(model="", **fields)
+    """vLLM's `ChatCompletionRequest`. Raises `InvalidRequest` for what this release refuses."""
+    with refusals():
+        try:
+            return _chat_protocol().ChatCompletionRequest(model="", **fields)
+        except ValidationError as error:  # Releases differ, as in the values of `reasoning_effort`.
+            first = error.errors()[0]
+            field = first["loc"][0] if first["loc"] else "messages"
+            raise InvalidRequest(f"{field}: {first['msg']}") from None
 
 
 async def render_chat(llm: Any, request: Any, template: str | None) -> Any:
@@ -64,6 +73,7 @@ async def render_chat(llm: Any, request: Any, template: str | None) -> Any:
 async def _render_chat_without_renderer(
     llm: Any, request: Any, template: str | None, tools: Any
 ) -> Any:
+    """For vLLM 0.11 and 0.13, whose server calls these functions itself."""
     from vllm.entrypoints import chat_utils
 
     tokenizer, config = llm.tokenizer, llm.model_config
@@ -87,7 +97,7 @@ async def _render_chat_without_renderer(
 
 
 def reasoning_markers(parser_name: str, tokenizer: Any) -> tuple[str, str]:
-    """The texts around a model's thoughts; empty where the parser does not work that way."""
+    """The start and end markers of a model's thoughts; empty if the parser uses none."""
     from vllm.reasoning import ReasoningParserManager
 
     try:
@@ -113,6 +123,7 @@ def has_tool_parser(name: str) -> bool:
 
 @cache
 def _has_unified_parsers() -> bool:
+    """Whether this release parses calls through `vllm.parser`, not through a bare tool parser."""
     parse = find("vllm.parser.abstract_parser:DelegatingParser.parse_delta")
     return parse is not None and "finished" in inspect.signature(parse).parameters
 
@@ -143,7 +154,7 @@ def _tag_builder() -> Any:
 def tool_call_format(
     parser_name: str, tool: dict[str, Any], required: bool
 ) -> dict[str, Any] | None:
-    """The family's calls as the format of a structural tag, where vLLM or xgrammar knows it."""
+    """The structural tag format of this parser's calls, or None if vLLM has none for it."""
     build = _tag_builder()
     family = getattr(_tool_parsers().get_tool_parser(parser_name), "structural_tag_model", None)
     if build is None or family is None:
@@ -162,7 +173,7 @@ def tag_fits_tokenizer(parser_name: str, tokenizer: Any) -> bool:
 
 
 def mistral_grammar_factory(tokenizer: Any) -> Any:
-    """vLLM keeps one with each tokenizer that supports it; otherwise None."""
+    """mistral_common's builder of tool-call grammars, or None if this tokenizer has none."""
     return tokenizer.grammar_factory if getattr(tokenizer, "supports_grammar", False) else None
 
 

@@ -1,4 +1,4 @@
-"""vLLM's tokenizers, as vocabularies."""
+"""vLLM's tokenizers: tokenizing prompts off the event loop, and reading the vocabulary."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,14 +6,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from triton_stencil.compat.frontend import client_errors
+from triton_stencil.compat import hooks
+from triton_stencil.compat.errors import PromptTooLong, is_refusal
 from triton_stencil.compat.lookup import find
 from triton_stencil.matching.vocabulary import TokenTable, Vocabulary
 from triton_stencil.request.size import LARGE_CHARACTERS, is_large, run_aside
 
-# Real text has fewer. Up to this, a prompt costs no more to tokenize than one that fits may.
+# Real text averages fewer. A prompt under this many characters per token of context might fit,
+# so it is tokenized whole.
 CHARACTERS_PER_TOKEN = 6
-# More than the tokens that a cut in a text can add to it.
+# An upper bound on the tokens that cutting a text in two adds to its count.
 TOKENS_PER_CUT = 256
 
 
@@ -39,14 +41,17 @@ async def tokenize(llm: Any, prompt: dict[str, Any], add_special_tokens: bool = 
 
 
 def render_large_prompts_aside(llm: Any) -> None:
-    """Keep large prompts off the event loop, and out of the renderer's one thread."""
-    renderer, context = getattr(llm, "renderer", None), llm.model_config.max_model_len
-    if renderer is None or not hasattr(renderer, "tokenize_prompts_async"):
+    """Keep large prompts off the event loop, and out of the one thread that small ones share.
+
+    Does nothing if the renderer lacks a method that this wraps. `hooks.check` logs that.
+    """
+    if hooks.LARGE_PROMPTS.missing(llm):
         return
+    renderer, context = llm.renderer, llm.model_config.max_model_len
     render_small, tokenize_small = renderer.render_messages_async, renderer.tokenize_prompts_async
 
     def render_large(messages: list[Any], params: Any) -> Any:
-        if is_mistral(renderer.tokenizer):  # It tokenizes as it renders.
+        if is_mistral(renderer.tokenizer):  # Mistral's tokenizers tokenize as they render.
             text = "".join(text for message in messages for text in _texts(message))
             refuse_if_far_too_long(text, renderer.tokenizer.encode, context)
         return renderer.render_messages(messages, params)
@@ -88,10 +93,13 @@ def refuse_if_far_too_long(text: str, encode: Callable[[str], Any], context: int
     for start in range(0, len(text), LARGE_CHARACTERS):
         try:
             at_least += len(encode(text[start : start + LARGE_CHARACTERS])) - TOKENS_PER_CUT
-        except client_errors():  # The piece alone is too long. vLLM would name only its length.
+        except Exception as error:
+            if not is_refusal(error):
+                raise
+            # This piece alone is too long. vLLM's message would give its length, not the prompt's.
             at_least = context + 1
         if at_least > context:
-            raise ValueError(
+            raise PromptTooLong(
                 f"this model's maximum context length is {context} tokens, and the prompt's "
                 f"{len(text):,} characters make more; shorten it"
             )
@@ -102,12 +110,13 @@ def is_mistral(tokenizer: Any) -> bool:
 
 
 def vocabulary_of(tokenizer: Any, model_config: Any) -> Vocabulary:
+    """The bytes of each token, padded to the width of the model's logits. Blocks."""
     import llguidance.hf
     import xgrammar
 
     size = max(model_config.get_vocab_size(), len(tokenizer))
     if not is_mistral(tokenizer):
-        with suppress(ValueError):  # It reads only Hugging Face's fast tokenizers.
+        with suppress(ValueError):  # llguidance reads only Hugging Face's fast tokenizers.
             added = [
                 id for id, token in tokenizer.added_tokens_decoder.items() if not token.special
             ]
@@ -119,7 +128,7 @@ def vocabulary_of(tokenizer: Any, model_config: Any) -> Vocabulary:
         ).decoded_vocab
     elif hasattr(type(tokenizer), "llg_tokenizer") and len(tokenizer) == size:
         vocabulary = Vocabulary(tokenizer.llg_tokenizer)
-        for token in tokenizer.all_special_ids:  # There "[ARGS]" is renamed "<ARGS>".
+        for token in tokenizer.all_special_ids:  # `llg_tokenizer` renames "[ARGS]" to "<ARGS>".
             vocabulary.tokens[token] = tokenizer.tokenizer.id_to_piece(token).encode()
         return vocabulary
     else:
@@ -127,7 +136,7 @@ def vocabulary_of(tokenizer: Any, model_config: Any) -> Vocabulary:
         tokens = [tokenizer.tokenizer.id_to_byte_piece(t, keep) for t in range(len(tokenizer))]
 
     def encode(text: str) -> list[int]:
-        # After a line break, since SentencePiece puts a space at the start of a text.
+        # SentencePiece adds a space at the start of a text, so encode it after a line break.
         start, whole = (tokenizer.encode(t, add_special_tokens=False) for t in ("\n", "\n" + text))
         return list(whole[len(start) :])
 

@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
@@ -20,22 +21,39 @@ from triton_stencil.matching.vocabulary import TokenTable, Vocabulary
 
 Result = TypeVar("Result")
 
-# A job that outlasts this gives up its place and its priority to the quick ones.
+# A job that outlasts this counts as slow: it frees its quick slot, and its priority is lowered.
 QUICK_SECONDS = 0.05
-SLOW_NICENESS = 2
+# The slots of each lane.
 QUICK_JOBS = min(8, max(2, os.cpu_count() or 2))
 SLOW_JOBS = 8
-WAIT_SECONDS = worker.CPU_SECONDS + 0.4
-# A job that had less CPU time than this when the wait ended was starved, not slow.
-STARVED_SECONDS = 1
+# The CPU time that a slow job may use when all of its lane's slow slots are taken.
+OVERFLOW_SECONDS = 0.5
 IDLE_WORKERS = 4
+
+
+class Lane:
+    """The slots and deadlines of one kind of job. Jobs in different lanes share no slot."""
+
+    def __init__(
+        self, work: str, niceness: int, wait: float, overflow_wait: float, starved_below: float
+    ) -> None:
+        self.work = work
+        self.quick = threading.Semaphore(QUICK_JOBS)
+        self.slow = threading.Semaphore(SLOW_JOBS)
+        # Added to a slow job's niceness.
+        self.niceness = niceness
+        # The seconds until a slow job is killed, with a slow slot and without one.
+        self.wait = wait
+        self.overflow_wait = overflow_wait
+        # A killed job that had less CPU time than this was starved, and the client is not blamed.
+        self.starved_below = starved_below
 
 
 class Parent:
     """The process that forks the workers."""
 
     def __init__(self, *, fork: bool = False) -> None:
-        """A fork shares this process's libraries, which saves 400 MB. It is safe before threads."""
+        """With `fork` it shares our libraries, which saves 400 MB. Fork only before any thread."""
         self.control, theirs = socket.socketpair()
         with theirs:
             self._pid = self._fork(theirs) if fork else self._spawn(theirs)
@@ -62,25 +80,38 @@ class Parent:
 
     def close(self) -> None:
         self.control.close()
-        for kill in (os.killpg, os.kill):  # It has no group of its own at first.
+        for kill in (os.killpg, os.kill):  # Just after it starts, it has no process group yet.
             with suppress(ProcessLookupError):
                 kill(self._pid, signal.SIGKILL)
         os.waitpid(self._pid, 0)
 
 
 class WorkerPool:
-    """Its methods block, and are safe to call from many threads."""
+    """Runs jobs under limits on time and memory. Its methods block, and are thread-safe."""
 
     def __init__(
         self, table: TokenTable, *, with_xgrammar: bool = True, parent: Parent | None = None
     ) -> None:
-        """`with_xgrammar` loads it once for all workers; otherwise each job that needs it does."""
+        """`with_xgrammar` imports xgrammar once for all workers, not in each that needs it."""
         self._setup = (table, with_xgrammar)
         self._idle: list[Connection] = []
         self._forking = threading.Lock()
-        self._compiling = threading.Semaphore(QUICK_JOBS)
-        self._checking = threading.Semaphore(QUICK_JOBS)
-        self._slow = threading.Semaphore(SLOW_JOBS)
+        self.compiles = Lane(
+            "compile this constraint",
+            niceness=2,
+            wait=worker.CPU_SECONDS + 0.4,
+            overflow_wait=OVERFLOW_SECONDS,
+            starved_below=1,
+        )
+        # Killing a check throws away a finished answer. So a check outranks slow compiles, and
+        # waits out a busy machine. The worker's own limit on CPU time still holds.
+        self.checks = Lane(
+            "check the answer",
+            niceness=1,
+            wait=60,
+            overflow_wait=60,
+            starved_below=worker.CPU_SECONDS,
+        )
         self._parent = parent or Parent()
         self._parent.set_up(*self._setup)
 
@@ -89,28 +120,30 @@ class WorkerPool:
         return self.run(worker.plan, constraint)
 
     def check(self, constraint: Constraint, text: str) -> None:
-        """Raises `Violation`."""
-        self._run(self._checking, worker.check, (constraint, text))
+        """The final check. Raises `Violation` if the text fails it, and otherwise like `plan`."""
+        self.run(worker.check, (constraint, text), self.checks)
 
-    def run(self, job: Callable[[Any, Vocabulary], Result], argument: Any) -> Result:
-        """Call a module-level function under the limits of a compile."""
-        return cast(Result, self._run(self._compiling, job, argument))
+    def run(
+        self, job: Callable[[Any, Vocabulary], Result], argument: Any, lane: Lane | None = None
+    ) -> Result:
+        """Call a module-level function in a worker, by default under the limits of a compile."""
+        return cast(Result, self._run(lane or self.compiles, job, argument))
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
         self._parent.close()
 
-    def _run(self, lane: threading.Semaphore, job: Callable[..., Any], argument: Any) -> Any:
+    def _run(self, lane: Lane, job: Callable[..., Any], argument: Any) -> Any:
         with ExitStack() as place:
-            place.enter_context(lane)
+            place.enter_context(lane.quick)
             connection, thread = self._hand_over(job, argument)
             try:
                 if not connection.poll(QUICK_SECONDS):
                     place.close()
-                    self._wait_for_slow(connection, thread)
+                    _wait_for_slow(lane, connection, thread)
                 outcome, reusable = connection.recv()
-            except (EOFError, OSError):
+            except (EOFError, OSError):  # The worker's limits end it with a signal.
                 connection.close()
                 raise worker.PastLimits from None
         if reusable and len(self._idle) < IDLE_WORKERS:
@@ -134,38 +167,43 @@ class WorkerPool:
                 return connection, connection.recv()
             except (EOFError, OSError):
                 connection.close()
-        raise Unavailable("no process could be started to compile the constraint; retry later")
-
-    def _wait_for_slow(self, connection: Connection, thread: int) -> None:
-        with suppress(OSError):  # It may just have ended.
-            os.setpriority(os.PRIO_PROCESS, thread, os.nice(0) + SLOW_NICENESS)
-        started = _cpu_seconds(thread)
-        if self._slow.acquire(blocking=False):
-            try:
-                if connection.poll(WAIT_SECONDS):
-                    return
-            finally:
-                self._slow.release()
-        elif connection.poll(QUICK_SECONDS * 10):  # A busy machine makes quick jobs look slow.
-            return
-        starved = _cpu_seconds(thread) - started < STARVED_SECONDS
-        with suppress(ProcessLookupError):
-            os.kill(thread, signal.SIGKILL)
-        connection.close()
-        if not starved:
-            raise worker.PastLimits
-        raise Unavailable("the server is too busy to compile this constraint; retry later")
+        raise Unavailable("no process could be started for the constraint; retry later")
 
     def _fork(self) -> Connection:
         ours, theirs = socket.socketpair()
         with self._forking, theirs:
             try:
                 socket.send_fds(self._parent.control, [b"f"], [theirs.fileno()])
-            except OSError:  # It has died. `_hand_over` sees a closed socket, and tries again.
+            except OSError:  # The parent died. `_hand_over` will see EOF, and try again.
                 self._parent.close()
                 self._parent = Parent()
                 self._parent.set_up(*self._setup)
         return Connection(ours.detach())
+
+
+def _wait_for_slow(lane: Lane, connection: Connection, thread: int) -> None:
+    """Return once the job has answered or died. Past the lane's limits, kill it and raise."""
+    with suppress(OSError):  # The job may just have ended.
+        os.setpriority(os.PRIO_PROCESS, thread, os.nice(0) + lane.niceness)
+    started = _cpu_seconds(thread)
+    has_slot = lane.slow.acquire(blocking=False)
+    deadline = time.monotonic() + (lane.wait if has_slot else lane.overflow_wait)
+    try:
+        while True:
+            if connection.poll(QUICK_SECONDS):
+                return
+            used = _cpu_seconds(thread) - started
+            if time.monotonic() > deadline or (not has_slot and used > OVERFLOW_SECONDS):
+                break
+    finally:
+        if has_slot:
+            lane.slow.release()
+    with suppress(ProcessLookupError):
+        os.kill(thread, signal.SIGKILL)
+    connection.close()
+    if used >= lane.starved_below:
+        raise worker.PastLimits
+    raise Unavailable(f"the server is too busy to {lane.work}; retry later")
 
 
 def _cpu_seconds(thread: int) -> float:

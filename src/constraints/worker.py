@@ -1,6 +1,6 @@
-"""The far side of `WorkerPool`: a process that loads the libraries once and forks workers.
+"""The processes of `WorkerPool`: a parent that loads the libraries once, and the workers it forks.
 
-Each of them exits when its socket closes, so none outlives the server.
+Each process exits when its socket closes, so none outlives the server.
 """
 
 import gc
@@ -27,7 +27,8 @@ from triton_stencil.matching.vocabulary import Vocabulary
 
 CPU_SECONDS = 4
 MEMORY_BYTES = 1 << 30
-# Less than the engine compiles with, so that what would overflow there overflows here first.
+# Smaller than the stack that vLLM's engine compiles with, so that a grammar that would overflow
+# the engine's overflows a worker's first.
 STACK_BYTES = 8 << 20
 # A worker that has grown by this much is replaced, which gives the memory back.
 RETIRE_BYTES = 96 << 20
@@ -38,7 +39,7 @@ PAST_LIMITS = (
 
 
 class PastLimits(InvalidRequest):
-    """Unlike other refusals, this one can depend on how busy the machine is."""
+    """A job ran out of time or memory. That can depend on the load, so it is never cached."""
 
     def __init__(self, message: str = PAST_LIMITS) -> None:
         super().__init__(message)
@@ -63,6 +64,7 @@ def check(answer: tuple[Constraint, str], vocabulary: Vocabulary) -> None:
 
 
 def fork_workers(control: socket.socket) -> None:
+    """The parent's main loop: fork a worker for each socket that arrives over `control`."""
     os.setpgid(0, 0)
     gc.freeze()  # A collection would copy every page that is shared with another process.
     setproctitle("Stencil::Compiler")
@@ -89,6 +91,7 @@ def fork_workers(control: socket.socket) -> None:
 
 
 def _serve(connection: Connection, vocabulary: Vocabulary) -> None:
+    """A worker's main loop. For each job it sends the thread's id, and then the outcome."""
     process = psutil.Process()
     address_space = process.memory_info().vms + MEMORY_BYTES
     with suppress(ValueError):  # A tighter cap is already in force.
@@ -126,7 +129,7 @@ def _outcome(job: Callable[[Any, Vocabulary], Any], argument: Any, vocabulary: V
 
 
 if __name__ == "__main__":
-    # Jobs arrive by their module's real name, and must share its caches.
+    # Jobs are unpickled from this module under its real name, so run that copy, not `__main__`.
     from triton_stencil.constraints import worker
 
     worker.fork_workers(socket.socket(fileno=0))

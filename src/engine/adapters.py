@@ -9,6 +9,8 @@ from triton_stencil.request.fields import quoted
 
 
 class Adapters:
+    """Maps each name that a request may give in `lora_name` to vLLM's `LoRARequest`."""
+
     def __init__(self, paths: dict[str, str]) -> None:
         numbered = enumerate(paths.items(), 1)
         self._by_name = {name: LoRARequest(name, number, path) for number, (name, path) in numbered}
@@ -24,7 +26,7 @@ class Adapters:
         return self._by_name.get(name or "")
 
     async def load_each(self, llm: Any) -> None:
-        """A broken adapter should fail the model's load. In a request it would end the engine."""
+        """Raise `SetupError` for a broken adapter now. Its first request would kill the engine."""
         for adapter in self._by_name.values():
             try:
                 await llm.add_lora(adapter)

@@ -1,4 +1,4 @@
-"""One attempt's output, sorted into thoughts, content and calls, and judged when it ends."""
+"""Splits one attempt's output into thoughts, content and calls, and checks it when it ends."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,13 +12,15 @@ from triton_stencil.engine.outputs import Output
 from triton_stencil.engine.plans import Plans
 from triton_stencil.engine.reader import TokenReader
 from triton_stencil.engine.stops import cut_by_stop
-from triton_stencil.errors import InvalidRequest, StencilError, Violation
+from triton_stencil.errors import DeadEnd, InvalidRequest, StencilError, Violation
 from triton_stencil.matching.spelling.lexer import MAX_EXPONENT, MAX_NUMBER_LENGTH
-from triton_stencil.protocol import DEAD_END, NUMBER_TOO_LONG, WHOLE_AT_LIMIT
+from triton_stencil.protocol import DEAD_END, FAULT, NUMBER_TOO_LONG, WHOLE_AT_LIMIT
 from triton_stencil.request.spellings import ConstraintSpec
 
 
 class Answer:
+    """One attempt at one choice. Pass each output to `read`, then call `check` once."""
+
     def __init__(self, job: Job, family: Family) -> None:
         self._job = job
         self._family = family
@@ -34,7 +36,10 @@ class Answer:
         return self._reader.calls if self._reader else None
 
     def read(self, output: Output) -> Delta:
-        """What the output adds. At a stop string the delta can finish before vLLM does."""
+        """Return what the output adds. At a stop string, the delta finishes before vLLM does.
+
+        Raises if the engine gave up on the answer: `DeadEnd` where another attempt may succeed.
+        """
         tokens, stop = output.tokens, output.stop_reason
         has_end_token = output.finish_reason == "stop" and not isinstance(stop, str)
         text_tokens = tokens[:-1] if has_end_token else tokens
@@ -64,10 +69,16 @@ class Answer:
 
     def _failure(self, output: Output) -> StencilError | None:
         reason, stop = output.finish_reason, output.stop_reason
+        if isinstance(stop, str) and stop.startswith(FAULT):
+            # The plug-in has logged the frames, in the engine's process.
+            return StencilError(
+                f"the server could not finish the request ({stop.removeprefix(FAULT)} while "
+                "decoding); its log says why"
+            )
         if reason not in ("stop", "length"):
             return StencilError(f"the engine ended the request ({reason})")
         if stop == NUMBER_TOO_LONG:
-            return Violation(
+            return DeadEnd(
                 f"{self._field}: the model's number ran past {MAX_NUMBER_LENGTH} characters or an "
                 f"exponent of {MAX_EXPONENT}; retry, or ask for a string"
             )
@@ -84,7 +95,11 @@ class Answer:
                 delta.logprobs.append(self._logprobs.read(token, position, is_text))
 
     async def check(self, last: Delta, plans: Plans) -> None:
-        """Raises `Violation` where another attempt may do better, else `InvalidRequest`."""
+        """Run the final check on the content and on each call's arguments.
+
+        Raises `Violation` if it fails, and `InvalidRequest` if `max_tokens` or `stop` cut the
+        value short, which another attempt would not mend.
+        """
         request = self._job.request
         if not (request.spec or self._calls):
             return
@@ -110,7 +125,7 @@ class Answer:
         if request.spec and not (self._calls and self._calls.called):
             cut = self._stop and not request.sampling.include_stop_str_in_output
             if cut and request.spec.constraint.kind in ("json", "choice"):
-                # What is left may be valid, but is not what was chosen.
+                # The cut text may be valid, as 12 cut from 123 is, but the model did not mean it.
                 raise cut_by_stop(self._stop, self._field)
             yield request.spec, content
 
@@ -120,14 +135,15 @@ class Answer:
         return spec.field if spec and not self._calls else "tools"
 
     def _dead_end(self, engine_failure: str) -> InvalidRequest:
+        """`engine_failure` is set if llguidance or xgrammar ran into one of its own limits."""
         if engine_failure:
             reason = engine_failure.splitlines()[0][:200]
             return InvalidRequest(f"{self._field}: too complex to enforce ({reason}); simplify it")
         sampling = self._job.request.sampling
         names = ("min_tokens", "bad_words", "allowed_token_ids")
         if rules := " and ".join(name for name in names if getattr(sampling, name)):
-            return Violation(f"{rules}: left no token that {self._field} allows; loosen either")
-        return Violation(
+            return DeadEnd(f"{rules}: left no token that {self._field} allows; loosen either")
+        return DeadEnd(
             f"{self._field}: the text reached a point from which it cannot be completed, such as "
             "one where only a duplicate could follow; retry, or loosen the constraint"
         )

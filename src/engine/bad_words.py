@@ -3,25 +3,25 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from vllm.sampling_params import SamplingParams
+from triton_stencil import compat
 
-# Each choice sends its own copy to the engine, which goes through it again at every step. This
-# bounds that work for one request, in tokens. A spelling costs about as much as a hundred.
+# Each choice sends its own copy of the words to the engine, which scans it at every step. This
+# bounds that work for one request, in tokens. Each spelling adds the cost of about 100 tokens.
 LOAD_LIMIT = 1_000_000
 SPELLING_LOAD = 100
 
 
 @dataclass(frozen=True)
 class BadWords:
+    """Token sequences that the answer must not contain."""
+
     # The tokens of each word, with and without a leading space.
     spellings: list[list[int]] = field(default_factory=list)
 
     @classmethod
     def of(cls, words: list[str], tokenizer: Any) -> "BadWords":
-        """Blocks. Raises what vLLM does for a word that it cannot take."""
-        params = SamplingParams(bad_words=words)
-        params.update_from_tokenizer(tokenizer)
-        return cls(params.bad_words_token_ids or [])
+        """Blocks. Raises `InvalidRequest` for words that vLLM cannot take."""
+        return cls(compat.frontend.tokenize_bad_words(words, tokenizer))
 
     @property
     def num_tokens(self) -> int:

@@ -22,9 +22,11 @@ PLAIN_MAX_TOKENS = 16
 
 @dataclass(frozen=True)
 class Defaults:
+    """Default sampling parameters, from the generation config and from model.json."""
+
     # What vLLM's server would apply.
     of_model: dict[str, Any]
-    # The part of that which model.json asks for. It holds for every request.
+    # The subset that model.json asks for by name. It applies to every request.
     of_operator: dict[str, Any]
     # The operator's `max_new_tokens` also bounds what a request asks for.
     token_limit: int | None
@@ -36,10 +38,10 @@ class Defaults:
         for key in given.keys() - PARAMETERS.keys():
             raise SetupError(f"model.json: {OVERRIDE}: {unknown_key(key, PARAMETERS)}")
         override = _checked({PARAMETERS[key]: value for key, value in given.items()}, OVERRIDE)
-        of_model = _checked(llm.model_config.get_diff_sampling_param(), "generation_config")
+        of_model = _checked(compat.frontend.generation_defaults(llm), "generation_config")
         of_model |= override
         source = settings.get("generation_config")
-        if of_model.get("top_k", 0) > 0 and compat.frontend.top_k_ends_engine(llm):
+        if of_model.get("top_k", 0) > 0 and compat.limits.top_k_ends_engine(llm):
             problem = "top_k cannot go with speculative_config on a CPU"
             if "top_k" in override:
                 raise SetupError(f"model.json: {OVERRIDE}: {problem}; remove either")
@@ -49,7 +51,11 @@ class Defaults:
         return cls(of_model, of_model if source else override, limit)
 
     def apply(self, sampling: SamplingFields, as_server: bool, is_plain: bool) -> SamplingFields:
-        """`as_server` asks for the model's defaults. `is_plain` is neither chat nor constrained."""
+        """Fill in the parameters that a request leaves out.
+
+        With `as_server`, all that vLLM's server would fill in; otherwise only the operator's.
+        `is_plain` marks a completion with no messages, tools or constraint.
+        """
         defaults = self.of_model if as_server else self.of_operator
         if not defaults:
             return sampling
@@ -64,7 +70,7 @@ class Defaults:
 
 
 def _checked(parameters: dict[str, Any], name: str) -> dict[str, Any]:
-    """Hold them to a request's bounds now, so that no client is blamed for them later."""
+    """Validate defaults at load, so that no client is blamed for a bad one later."""
     try:
         return SamplingFields.parse(parameters, name).for_vllm()
     except InvalidRequest as error:

@@ -11,7 +11,7 @@ class Logprob(NamedTuple):
 
     logprob: float
     rank: int
-    # The characters that it completes, as in vLLM: none if it only begins one.
+    # The characters that this token completes, as in vLLM. Empty if it only begins one.
     decoded_token: str
     # None for a sampled token that adds no text, such as the end token.
     token_bytes: bytes | None
@@ -19,6 +19,8 @@ class Logprob(NamedTuple):
 
 @dataclass
 class Delta:
+    """New output of one choice. Deltas that wait to be sent are merged with `extend`."""
+
     text: str = ""
     reasoning: str = ""
     # In the shape of OpenAI's streamed calls.
@@ -53,6 +55,7 @@ class Delta:
         self.tool_calls.append(call)
 
     def emptied(self) -> "Delta":
+        """A delta with no new output, which keeps the fields that describe the whole choice."""
         return Delta(
             num_input_tokens=self.num_input_tokens,
             cumulative_logprob=self.cumulative_logprob,
@@ -60,7 +63,7 @@ class Delta:
         )
 
     def cut_after_quotes(self) -> list["Delta"]:
-        """Parts that `extend` would join to this. The last carries all but the text."""
+        """Split the text after each run of quotes. The last part carries the other fields."""
         *texts, last = re.split(r'(?<=")(?=[^"])', self.text)
         if not texts:
             return [self]
@@ -68,5 +71,5 @@ class Delta:
         return [*(replace(blank, text=text) for text in texts), replace(self, text=last)]
 
 
-# Takes a choice's index and its news. It must not block.
+# Called with a choice's index and its new output. It must not block.
 Emit = Callable[[int, Delta], None]

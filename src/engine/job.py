@@ -1,4 +1,4 @@
-"""A typed request, to all that its choices need in order to run."""
+"""Prepares a typed request for vLLM: renders its prompt and compiles its constraint."""
 
 import asyncio
 from dataclasses import dataclass, field, replace
@@ -24,18 +24,21 @@ from triton_stencil.request.spellings import ConstraintSpec
 
 @dataclass(frozen=True)
 class Job:
+    """A prepared request. All of its choices, and all attempts at each, share it."""
+
     request: GenerationRequest
     prompt: Any
     plan: Plan | None
     thinking: Thinking | None = None
     call_plan: ToolCallPlan | None = None
     adapter: Any = None
-    # What goes in front of each answer.
+    # The prompt's text, if the client wants it in front of each answer.
     echo: str = ""
     # vLLM's detokenizer would copy the prompt into the answer.
     prompt_leaks: bool = False
     bad_words: BadWords = field(default_factory=BadWords)
-    # None where the text is the tokens as they were written.
+    # Makes a reader that rewrites the model's JSON in the layout that the request asked for.
+    # None where the client gets the tokens' own text.
     new_transcript: NewTranscript | None = None
 
     @property
@@ -47,12 +50,15 @@ class Job:
 
     @property
     def reads_tokens(self) -> bool:
-        """Whether we make the text and apply the stop strings. Otherwise vLLM does."""
+        """Whether we detokenize and apply the stop strings. Otherwise vLLM does."""
         return bool(self.plan or self.call_plan or self.thinking or self.prompt_leaks)
 
     @property
     def drops_space(self) -> bool:
-        """Whether a space before a choice or a match is taken off. JSON has room for one."""
+        """Whether to strip the space that the model may write before a choice or a regex match.
+
+        Not for JSON, whose transcript deals with leading whitespace itself.
+        """
         return bool(self.plan and self.plan.drops_space and not self.plan.outline)
 
     def hidden_tokens(self, family: Family) -> frozenset[int]:
@@ -65,12 +71,15 @@ class Job:
 
 @dataclass(frozen=True)
 class JobMaker:
+    """Holds what is fixed for a model, and turns each of its requests into a `Job`."""
+
     settings: Settings
     family: Family
     plans: Plans
     defaults: Defaults
 
     async def make(self, llm: Any, request: GenerationRequest, adapter: Any) -> Job:
+        """Raises `InvalidRequest` before the model does any work."""
         request = self._with_defaults(request)
         sampling = request.sampling
         limits.check_top_k(llm, sampling)
@@ -79,13 +88,11 @@ class JobMaker:
             self.family.require_chat()
             chat, call_plan = await asyncio.to_thread(self._read_chat, request)
         source = "messages" if sampling.messages else "text_input"
-        try:
+        with compat.errors.refusals(source):
             if sampling.messages:
                 prompt = await compat.chat.render_chat(llm, chat, self.settings.own.chat_template)
             else:
                 prompt = await compat.tokenizers.tokenize(llm, await _raw_prompt(request))
-        except compat.frontend.prompt_errors() as error:
-            raise InvalidRequest(f"{source}: {error}") from None
         tokens = prompt["prompt_token_ids"]
         if not tokens:
             raise InvalidRequest(f"{source}: is empty; give the model some text to continue")
@@ -95,12 +102,13 @@ class JobMaker:
             thinking = self.family.thinking(tokens, may_begin)
         spaced = not (thinking or self.family.vocabulary.tokens[tokens[-1]][-1:].isspace())
         plan = await self._plan(request, call_plan, spaced)
-        # Logprobs have to line up with the text.
+        # With logprobs the text is not rewritten, because it has to line up with the tokens.
         respells = (
             await self.plans.transcripts(plan) if plan and sampling.logprobs is None else None
         )
         bad_words = await self._bad_words(sampling.bad_words)
-        if plan and plan.drops_space and sampling.max_tokens == 1:  # A space alone would use it up.
+        if plan and plan.drops_space and sampling.max_tokens == 1:
+            # The optional leading space must not take the only token.
             bad_words = BadWords([*bad_words.spellings, self.family.vocabulary.spell(b" ")])
         if plan is None:
             limits.check_token_rules(llm, sampling, bad_words)
@@ -121,11 +129,7 @@ class JobMaker:
     async def _bad_words(self, words: list[str] | None) -> BadWords:
         if not words:
             return BadWords()
-        try:
-            return await asyncio.to_thread(BadWords.of, words, self.family.tokenizer)
-        except compat.frontend.client_errors() as error:
-            # vLLM's error would go on to quote every word.
-            raise InvalidRequest(f"bad_words: {error.args[0]}") from None
+        return await asyncio.to_thread(BadWords.of, words, self.family.tokenizer)
 
     def _read_chat(self, request: GenerationRequest) -> tuple[Any, ToolCallPlan | None]:
         sampling = request.sampling
@@ -150,7 +154,8 @@ class JobMaker:
         try:
             return await self.plans.plan(_fitted(call_plan.spec, request, spaced=False))
         except InvalidRequest:
-            await self._plan_parts(request, call_plan)  # For a message that names the one at fault.
+            # Compile each schema alone, so that the error names the one at fault.
+            await self._plan_parts(request, call_plan)
             raise
 
     async def _plan_parts(self, request: GenerationRequest, call_plan: ToolCallPlan) -> None:
@@ -159,7 +164,7 @@ class JobMaker:
 
 
 def _fitted(spec: ConstraintSpec, request: GenerationRequest, spaced: bool) -> ConstraintSpec:
-    """The constraint, with the whitespace that the model may write and the client will not get."""
+    """Let the model write whitespace that comes naturally to it, and that we strip afterwards."""
     style = spec.constraint.style
     style = replace(
         style, hides_spaces=style.disable_any_whitespace and request.sampling.logprobs is None

@@ -8,11 +8,13 @@ from triton_stencil.matching.vocabulary import Vocabulary
 
 
 class LogprobReader:
+    """Converts one answer's logprobs, position by position and in order."""
+
     def __init__(self, vocabulary: Vocabulary, drops_space: bool = False) -> None:
         """With `drops_space`, the first token loses its space, as the text does."""
         self._drops_space = drops_space
         self._tokens = vocabulary.tokens
-        # The bytes of a character that the sampled tokens have begun.
+        # The first bytes of a UTF-8 character that the sampled tokens have not completed yet.
         self._begun = b""
 
     def read(self, sampled: int, position: dict[int, Any], is_text: bool) -> dict[int, Logprob]:

@@ -1,19 +1,21 @@
-"""One attempt's outputs from vLLM, as a single run even where the engine takes tokens back."""
+"""Runs one attempt on vLLM, and hides from the caller that the engine can retract tokens."""
 
 import uuid
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
+from triton_stencil import compat
 from triton_stencil.engine.job import Job
 from triton_stencil.engine.params import sampling_params
+from triton_stencil.engine.supervisor import STOPPED
 from triton_stencil.matching.spelling.intent import may_be_retracted
 from triton_stencil.matching.vocabulary import Vocabulary
 from triton_stencil.protocol import RETRACT, Retraction
 
 
 class Output(NamedTuple):
-    """What is new since the last one."""
+    """What an attempt has generated since its previous `Output`."""
 
     tokens: list[int]
     logprobs: list[Any]  # vLLM's candidates for each token, if they were asked for.
@@ -25,10 +27,11 @@ class Output(NamedTuple):
 async def generate(
     llm: Any, job: Job, vocabulary: Vocabulary, choice: int, attempt: int
 ) -> AsyncGenerator[Output, None]:
-    """Closing it aborts the generation.
+    """Yield the attempt's outputs. Closing the generator aborts the generation.
 
-    vLLM cannot undo a token. So a retraction ends its request, and a new one goes on from the
-    tokens that are kept. Tokens that could be retracted are held back until they cannot.
+    Our plug-in sometimes retracts the last few tokens, and vLLM cannot undo a token. So the plug-in
+    ends the request with the stop reason `RETRACT`, and we send a new one whose prompt ends in the
+    tokens that are kept. A token is yielded only once it can no longer be retracted.
     """
     tokens: list[int] = []
     logprobs: list[Any] = []
@@ -38,7 +41,7 @@ async def generate(
         params, prompt = sampling_params(job, choice, attempt, retraction), job.prompt
         if retraction:
             prompt = prompt | {"prompt_token_ids": [*prompt["prompt_token_ids"], *retraction.kept]}
-        outputs = llm.generate(prompt, params, uuid.uuid4().hex, lora_request=job.adapter)
+        outputs = from_engine(llm, llm.generate, prompt, params, job.adapter)
         async with aclosing(outputs):
             async for output in outputs:
                 (new,) = output.outputs
@@ -59,7 +62,19 @@ async def generate(
             return
 
 
+async def from_engine(
+    llm: Any, method: Callable[..., Any], prompt: Any, params: Any, adapter: Any
+) -> AsyncGenerator[Any, None]:
+    """Yield the outputs of `llm.generate` or `llm.encode`, with vLLM's errors turned into ours."""
+    with compat.errors.engine_errors(llm, STOPPED):
+        outputs = method(prompt, params, uuid.uuid4().hex, lora_request=adapter)
+        async with aclosing(outputs):
+            async for output in outputs:
+                yield output
+
+
 def retracted(tokens: list[int], stop_reason: object) -> Retraction | None:
+    """The retraction that a stop reason asks for, if it asks for one."""
     if not (isinstance(stop_reason, str) and stop_reason.startswith(RETRACT)):
         return None
     count, refused = map(int, stop_reason.removeprefix(RETRACT).split())

@@ -1,4 +1,4 @@
-"""A job, to the `SamplingParams` of one attempt at one of its choices."""
+"""Builds the `SamplingParams` for one attempt at one choice of a job."""
 
 from typing import Any
 
@@ -19,12 +19,14 @@ NO_SEED = -1
 def sampling_params(
     job: Job, choice: int, attempt: int, retraction: Retraction | None = None
 ) -> Any:
+    """Raises `InvalidRequest` for a parameter that vLLM refuses."""
     request = job.request
     fields = request.sampling.for_vllm()
     fields.pop("bad_words", None)
     if job.plan or job.call_plan or request.sampling.messages:
         fields.setdefault("max_tokens", None)
-    fields["include_stop_str_in_output"] = False  # With it, vLLM makes text of an end token too.
+    # `Answer` appends the stop string itself. With this on, vLLM would detokenize EOS as well.
+    fields["include_stop_str_in_output"] = False
     if job.reads_tokens:
         fields |= {"detokenize": False, "stop": None}
     if job.plan:
@@ -45,19 +47,24 @@ def sampling_params(
     if "seed" in fields:
         fields["seed"] = _later_seed(fields["seed"], choice + attempt * request.sampling.n)
     kind = RequestOutputKind.DELTA if _is_read_in_steps(job) else RequestOutputKind.FINAL_ONLY
-    params = SamplingParams(**fields, output_kind=kind)
+    with compat.errors.refusals():
+        params = SamplingParams(**fields, output_kind=kind)
     compat.frontend.set_bad_words(params, job.bad_words.spellings)
     compat.frontend.skip_copying(params)
     return params
 
 
 def _later_seed(seed: int, offset: int) -> int:
-    """Their sum in 64 bits, with a far-off stand-in for the one value that is no seed."""
+    """`seed + offset`, wrapped to int64. A sum of -1 would mean "no seed", so it is replaced."""
     total = (seed + offset + 2**63) % 2**64 - 2**63
     return 2**62 if total == NO_SEED else total
 
 
 def _is_read_in_steps(job: Job) -> bool:
-    """A stop string must abort at once, and all logprobs at once would hold up the event loop."""
+    """Whether we need vLLM's output at each step, not only at the end.
+
+    Streams do. So does a stop string that we apply, which must abort the generation at once.
+    So do logprobs, since converting a whole answer's in one go would stall the event loop.
+    """
     sampling = job.request.sampling
     return job.streams or bool(job.reads_tokens and sampling.stop) or sampling.logprobs is not None

@@ -1,6 +1,7 @@
-"""Plans and final checks for the event loop: cached, compiled once, and never blocking it."""
+"""Compiles constraints and runs final checks without blocking the event loop."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from triton_stencil.constraints import pool
 from triton_stencil.constraints.types import Constraint
 from triton_stencil.constraints.worker import PastLimits
 from triton_stencil.engine.tally import Tally
-from triton_stencil.errors import InvalidRequest
+from triton_stencil.errors import InvalidRequest, Violation
 from triton_stencil.matching.parsers import NewTranscript, compile_transcript
 from triton_stencil.matching.plan import Plan
 from triton_stencil.matching.vocabulary import Vocabulary
@@ -23,17 +24,19 @@ Result = TypeVar("Result")
 
 CACHE_BYTES = 64 << 20
 ENTRY_BYTES = 4096
-# Of the plans' text. A compiled outline takes several times that.
+# Counted in the plans' grammar text. A compiled outline takes several times as much memory.
 OUTLINE_CACHE_BYTES = 4 << 20
 THREADS = pool.QUICK_JOBS + pool.SLOW_JOBS + 4
 
 
 class Plans:
+    """The async face of `WorkerPool`, with a cache. Equal constraints share one compile."""
+
     def __init__(self, parent: pool.Parent, vocabulary: Vocabulary, tally: Tally) -> None:
         self._pool = pool.WorkerPool(vocabulary.table(), parent=parent)
         self._vocabulary = vocabulary
         self._tally = tally
-        # Apart, so that a queue of compiles never delays a finished answer.
+        # Separate threads, so that a queue of compiles never delays a finished answer.
         self._compile_threads = ThreadPoolExecutor(THREADS, "stencil-compile")
         self._check_threads = ThreadPoolExecutor(THREADS, "stencil-check")
         # A plan or the reason for refusing, and the entry's size.
@@ -44,6 +47,7 @@ class Plans:
         self._transcripts = LRUCache(OUTLINE_CACHE_BYTES, getsizeof=lambda entry: entry[1])
 
     async def plan(self, spec: ConstraintSpec) -> Plan:
+        """Raises `InvalidRequest` naming the field, or `Unavailable` if the machine is busy."""
         constraint = spec.constraint
         if entry := self._cache.get(constraint):
             self._tally.add("stencil:constraint_cache_hits_total")
@@ -58,7 +62,7 @@ class Plans:
         return outcome
 
     async def transcripts(self, plan: Plan) -> NewTranscript | None:
-        """What respells the JSON in the plan's texts."""
+        """A factory of the readers that rewrite the plan's JSON in the client's layout, or None."""
         if plan.outline is None:
             return None
         if (entry := self._transcripts.get(plan)) is None:
@@ -69,9 +73,12 @@ class Plans:
         return await asyncio.shield(entry[0])
 
     async def check(self, spec: ConstraintSpec, text: str) -> None:
-        """Raises `Violation`."""
+        """The final check of one value. Raises `Violation` naming the field."""
         try:
             await _in_thread(self._check_threads, lambda: self._pool.check(spec.constraint, text))
+        except Violation as error:
+            keyword = _broken_keyword(str(error), spec.constraint)
+            raise Violation(f"{spec.field}: {error}", keyword) from None
         except InvalidRequest as error:
             raise type(error)(f"{spec.field}: {error}") from None
 
@@ -84,7 +91,7 @@ class Plans:
         try:
             outcome = await _in_thread(self._compile_threads, lambda: self._pool.plan(constraint))
         except PastLimits as refusal:
-            return str(refusal)  # Not cached.
+            return str(refusal)  # Not cached: it may compile when the machine is less busy.
         except InvalidRequest as refusal:
             outcome = str(refusal)
         finally:
@@ -103,6 +110,13 @@ class Plans:
         for threads in (self._compile_threads, self._check_threads):
             threads.shutdown(wait=False, cancel_futures=True)
         self._pool.close()
+
+
+def _broken_keyword(message: str, constraint: Constraint) -> str:
+    """The schema keyword that a violation names, or the constraint's kind. Safe to log."""
+    # The message also quotes the answer, so only a word that is in the schema too will do.
+    named = re.findall(r"breaks `([\w$]+)` at ", message)
+    return next((word for word in named if f'"{word}"' in constraint.source), constraint.kind)
 
 
 async def _in_thread(threads: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:

@@ -15,11 +15,13 @@ from triton_stencil.engine.job import Job
 from triton_stencil.engine.stops import StopScanner, cut_by_stop
 from triton_stencil.matching.thinking import Phase
 
-# It is never flushed: as in vLLM, half a character at the very end is left out.
+# These decoders are never flushed: as in vLLM, an incomplete last character is left out.
 Utf8Decoder = partial(codecs.getincrementaldecoder("utf-8"), "replace")
 
 
 class TokenReader:
+    """Our detokenizer, used in place of vLLM's whenever `Job.reads_tokens` holds."""
+
     def __init__(self, job: Job, family: Family) -> None:
         sampling = job.request.sampling
         self._job = job
@@ -43,9 +45,9 @@ class TokenReader:
         self.calls = CallReader(job.call_plan, family.tokenizer) if job.call_plan else None
 
     def read(self, tokens: list[int], last: bool) -> Delta:
-        """`tokens` has no end token. Those after a stop string are neither read nor counted.
+        """Read the next tokens, EOS excluded. Tokens after a stop string are dropped, uncounted.
 
-        Raises `InvalidRequest` if a stop string spoils a call.
+        Raises `InvalidRequest` if a stop string cuts a tool call short.
         """
         if not self._stops:
             return self._decode(tokens, last)
@@ -91,7 +93,7 @@ class TokenReader:
             self._stop_thoughts(delta, self._splitter.phase, may_stop, last)
         if not self.stop:
             self._stop_content(delta, may_stop, last)
-        if self.stop:  # A call that begins here would have come after it.
+        if self.stop:  # Drop calls that begin in this token: they follow the stop string.
             delta.tool_calls = [c for c in delta.tool_calls if c["index"] in self._in_arguments]
         for call in delta.tool_calls:
             scanner = self._in_arguments[call["index"]]
@@ -105,12 +107,12 @@ class TokenReader:
         if last or phase is not Phase.THOUGHTS:
             delta.reasoning += self._in_thoughts.flush()
         if phase is Phase.GAP and may_stop and (thinking := self._job.thinking):
-            # The marker is no text, but a client may name it to get the thoughts alone.
+            # `</think>` is in neither text, but a client may stop on it to get the thoughts alone.
             marker = self._vocabulary.tokens[thinking.end].decode()
             self.stop = marker if marker in self._stops else ""
 
     def _stop_content(self, delta: Delta, may_stop: bool, last: bool) -> None:
-        # Whitespace that is all there is beside a call belongs to its markup.
+        # Bare whitespace after a call is part of the call's markup, so no stop string ends in it.
         self._follows_call |= bool(delta.tool_calls)
         is_markup = self._follows_call and not delta.text.strip()
         self._follows_call = is_markup or bool(delta.tool_calls)

@@ -51,6 +51,7 @@ class StopScanner:
 
 
 def cut_by_stop(stop: str, field: str) -> InvalidRequest:
+    """The error for a stop string that fell inside a constrained value."""
     return InvalidRequest(
         f"stop: {quoted(stop)} came before the end of the value that {field} asks for; "
         "remove it from stop"

@@ -9,6 +9,8 @@ MAX_OBSERVATIONS = 20_000
 
 
 class Tally:
+    """Counters, gauges and histograms that await publishing. Safe to call from any thread."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._values: defaultdict[tuple[str, Labels], list[float]] = defaultdict(list)

@@ -1,14 +1,15 @@
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import pytest
 
 from support import jobs
-from triton_stencil.constraints.pool import QUICK_JOBS, WorkerPool
+from support.server import wait_for
+from triton_stencil.constraints.pool import QUICK_JOBS, SLOW_JOBS, WorkerPool
 from triton_stencil.constraints.types import Constraint
-from triton_stencil.errors import InvalidRequest, StencilError, Violation
+from triton_stencil.errors import InvalidRequest, StencilError, Unavailable, Violation
 from triton_stencil.matching.vocabulary import Vocabulary
 
 SMALL = Constraint("json", '{"type": "boolean"}')
@@ -49,6 +50,37 @@ def test_slow_jobs_leave_room_for_quick_ones(pool, tmp_path):
         assert threads.submit(pool.plan, SMALL).result(timeout=20)
         assert not any(job.done() for job in slow)
         signal.touch()
+
+
+def test_a_check_outlasts_a_lane_full_of_slow_compiles(pool, tmp_path):
+    never, signal = tmp_path / "never", tmp_path / "go"
+    with ThreadPoolExecutor(SLOW_JOBS + 2) as threads:
+        compiles = [
+            threads.submit(pool.run, jobs.wait_for_file, never) for _ in range(SLOW_JOBS + 1)
+        ]
+        next(as_completed(compiles))  # One was turned away, so the others hold every slot.
+        check = threads.submit(pool.run, jobs.wait_for_file, signal, pool.checks)
+        errors = [job.exception() for job in compiles]
+        signal.touch()
+        assert check.exception() is None
+        assert all(isinstance(error, Unavailable) for error in errors)
+
+
+def test_slow_checks_cannot_take_every_worker(pool, tmp_path):
+    signal = tmp_path / "go"
+    with ThreadPoolExecutor(SLOW_JOBS + QUICK_JOBS) as threads:
+        waiting = [
+            threads.submit(pool.run, jobs.wait_for_file, signal, pool.checks)
+            for _ in range(SLOW_JOBS)
+        ]
+        try:
+            wait_for(lambda: pool.checks.slow._value == 0)
+            pool.check(SMALL, "true")
+            with pytest.raises(Unavailable, match="too busy to check"):
+                pool.run(jobs.spin, None, pool.checks)
+        finally:
+            signal.touch()
+        assert [job.exception() for job in waiting] == [None] * SLOW_JOBS
 
 
 def test_a_killed_idle_worker_is_replaced(pool):

@@ -38,6 +38,10 @@ def test_images_under_a_constraint(deploy):
         chat = server.openai(api_key="sesame").chat.completions
         answer = chat.create(model="vision", messages=messages, extra_body=sampling)
         assert "blue" in answer.choices[0].message.content
+        # Its header passes our limits, so it is vLLM that finds the pixels missing.
+        image["image_url"]["url"] = f"data:image/png;base64,{picture('blue')[:80]}"
+        with pytest.raises(Refused, match=r"^INVALID_ARG: messages: .*truncated"):
+            server.responses(None, {"messages": messages})
         for images in (["not an image"], [picture("red")] * 2, [picture("red")] * 33):
             with pytest.raises(Refused, match=r"^INVALID_ARG: .*image"):
                 server.responses(prompt, sampling, image=images)
