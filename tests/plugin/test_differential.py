@@ -16,7 +16,7 @@ SCRIPT = Path(__file__).with_name("differential.py")
 SOME = ["schema", "copied values", "cached answers"]
 SETUPS = [
     ["v1", "sync"],
-    ["v1", "async", *SOME, "ended numbers", "logprobs", "cancellation"],
+    ["v1", "async", *SOME, "ended numbers", "logprobs", "neighbours", "cancellation"],
     ["v2", "async", *SOME],
 ]
 
