@@ -1,6 +1,7 @@
 """What the Triton side and vLLM's engine process tell each other."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple
 
 # Our key in vLLM's `additional_config` and in a request's `extra_args`.
@@ -14,11 +15,10 @@ NUMBER_TOO_LONG = "\0number too long"
 # With a count and the token that was refused: the answer is to go on from that many tokens back.
 RETRACT = "\0retract "
 
-# The method that the plug-in adds to vLLM's engine core.
-READ_COUNTERS = "stencil_counters"
-# Those that it adds to each worker.
+# The methods that the plug-in adds to vLLM's engine core.
 ATTACH = "stencil_attach"
-MASK_LOGITS = "stencil_mask_logits"
+USE = "stencil_use"
+READ_COUNTERS = "stencil_counters"
 SCHEDULER = "triton_stencil.plugin.scheduler.build"
 
 
@@ -26,6 +26,19 @@ def extension_name(user_extension: str | None) -> str:
     """The name that vLLM resolves to our worker extension, on top of the user's if there is one."""
     name = "Extension" + (f"+{user_extension}".replace(".", "/") if user_extension else "")
     return f"triton_stencil.plugin.worker.{name}"
+
+
+class Feature(StrEnum):
+    """What may be on or off in an engine. The values are what the log calls them."""
+
+    CONSTRAINTS = "constraints"
+    JUMPS = "jump-forward"
+    # Under async scheduling, a request's next step may have begun by the time that it jumps.
+    EARLY_JUMPS = "jumps past a step in flight"
+    DRAFTS = "drafts"
+    ASYNC_DRAFTS = "drafts under async scheduling"
+    FEW_LOGITS = "logits for allowed tokens only"
+    CPU_FIXES = "fixes for vLLM's CPU build"
 
 
 class Retraction(NamedTuple):

@@ -1,101 +1,111 @@
-"""The attributes of vLLM's front end that we overwrite or rely on, and the feature that needs each.
+"""Each part of vLLM that Stencil uses beyond its public API, and the feature that needs it.
 
-Python lets us set an attribute that vLLM no longer reads, so each is looked up before it is used.
+They are all looked for when a model loads. An upgrade of vLLM starts here.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from operator import attrgetter
-from types import SimpleNamespace
+from itertools import takewhile
 from typing import Any
 
 import vllm
-from vllm.sampling_params import SamplingParams
 
-from triton_stencil.errors import SetupError
+from triton_stencil.protocol import Feature
+
+Release = tuple[float, ...]
+
+OLDEST: Release = (0, 11)
+LAST_TESTED: Release = (0, 36, 0)
+_stated = tuple(takewhile(lambda part: isinstance(part, int), vllm.__version_tuple__))
+# A build from source may call itself 0.1.dev. It is held to be newer than any release.
+RELEASE: Release = _stated if _stated >= OLDEST else (math.inf,)
 
 
 @dataclass(frozen=True)
-class Feature:
-    """Something that we do to vLLM's front end."""
-
-    purpose: str
-    # Whether constraints depend on it. Otherwise only speed does.
-    required: bool
-    # Dotted paths, grouped by the releases that have them. One whole group must be present.
-    hooks: tuple[tuple[str, ...], ...]
-
-    def missing(self, llm: Any) -> str:
-        """The hooks that this release lacks, in words; empty if the feature can work."""
-        roots = SimpleNamespace(
-            SamplingParams=SamplingParams,
-            input_processor=input_processor(llm),
-            renderer=getattr(llm, "renderer", None),
-        )
-        absent = [[path for path in group if not _has(roots, path)] for group in self.hooks]
-        return " or ".join(map(", ".join, absent)) if all(absent) else ""
-
-    def require(self, llm: Any) -> None:
-        """Raises `SetupError`, which names the missing hooks."""
-        if missing := self.missing(llm):
-            raise SetupError(
-                f"vLLM {vllm.__version__} has no {missing}, which Stencil needs for "
-                f"{self.purpose}; use a release that Stencil supports"
-            )
+class Hooks:
+    feature: Feature
+    owner: str
+    names: str  # With spaces between them.
+    # Earlier releases may lack these, along with the behaviour that they belong to.
+    since: Release = OLDEST
 
 
-SKIP_VALIDATION = Feature(
-    "taking over the validation of constraints",
-    required=True,
-    hooks=(
-        ("input_processor._validate_structured_output",),  # 0.11 and 0.13
-        ("input_processor.structured_outputs_config", "SamplingParams.verify"),  # 0.24 to 0.36
-    ),
-)
-BAD_WORDS = Feature(
-    "banning token sequences",
-    required=True,
-    hooks=(("SamplingParams._bad_words_token_ids", "SamplingParams.update_from_tokenizer"),),
-)
-LARGE_PROMPTS = Feature(
-    "rendering large prompts in their own threads",
-    required=False,
-    hooks=(
-        (
-            "renderer.render_messages",
-            "renderer.render_messages_async",
-            "renderer.tokenize_prompts",
-            "renderer.tokenize_prompts_async",
-        ),
-    ),
-)
-SKIP_COPYING = Feature(
-    "skipping the deep copy of sampling parameters",
-    required=False,
-    hooks=(("SamplingParams.skip_clone",),),
-)
-FEATURES = (SKIP_VALIDATION, BAD_WORDS, LARGE_PROMPTS, SKIP_COPYING)
+CONSTRAINTS, JUMPS, DRAFTS = Feature.CONSTRAINTS, Feature.JUMPS, Feature.DRAFTS
+TABLE = [
+    Hooks(CONSTRAINTS, "EngineCore", "collective_rpc structured_output_manager"),
+    Hooks(CONSTRAINTS, "StructuredOutputManager", "backend enable_in_reasoning grammar_init"),
+    Hooks(CONSTRAINTS, "StructuredOutputManager", "tokenizer"),
+    Hooks(CONSTRAINTS, "Scheduler", "_update_request_with_output get_request_counts"),
+    Hooks(CONSTRAINTS, "Scheduler", "kv_cache_manager vllm_config"),
+    Hooks(CONSTRAINTS, "KVCacheManager", "usage"),
+    Hooks(CONSTRAINTS, "Request", "num_output_tokens sampling_params status stop_reason"),
+    Hooks(CONSTRAINTS, "Request", "structured_output_request"),
+    Hooks(CONSTRAINTS, "SchedulerOutput", "num_scheduled_tokens"),
+    Hooks(CONSTRAINTS, "SamplingParams", "_bad_words_token_ids bad_words_token_ids"),
+    Hooks(CONSTRAINTS, "SamplingParams", "_stop_token_ids_set", since=(0, 36)),
+    Hooks(JUMPS, "EngineCore", "step_fn"),
+    Hooks(JUMPS, "Scheduler", "_free_request _make_cached_request_data _update_after_schedule"),
+    Hooks(JUMPS, "Scheduler", "has_requests kv_cache_config requests running"),
+    Hooks(JUMPS, "Scheduler", "max_model_len max_num_scheduled_tokens num_lookahead_tokens"),
+    Hooks(JUMPS, "Scheduler", "needs_kv_cache_zeroing", since=(0, 24)),
+    Hooks(JUMPS, "Scheduler", "model_uses_mrope", since=(0, 32)),
+    Hooks(JUMPS, "KVCacheManager", "allocate_slots get_block_ids"),
+    Hooks(JUMPS, "KVCacheConfig", "kv_cache_groups"),
+    Hooks(JUMPS, "Request", "all_token_ids append_output_token_ids max_tokens request_id"),
+    Hooks(JUMPS, "Request", "num_computed_tokens num_output_placeholders num_tokens"),
+    Hooks(JUMPS, "Request", "spec_token_ids use_structured_output"),
+    Hooks(JUMPS, "Request", "is_prefill_chunk", since=(0, 24)),
+    Hooks(JUMPS, "Request", "num_stale_output_tokens", since=(0, 32)),
+    Hooks(JUMPS, "SchedulerOutput", "scheduled_new_reqs total_num_scheduled_tokens"),
+    Hooks(JUMPS, "SchedulerOutput", "scheduled_spec_decode_tokens"),
+    Hooks(JUMPS, "NewRequestData", "from_request num_computed_tokens prefill_token_ids req_id"),
+    Hooks(JUMPS, "NewRequestData", "prompt_token_ids"),
+    Hooks(JUMPS, "MultiModalConfig", "mm_processor_cache_type"),
+    # Without `_remove_request`, as in 0.13, a request that is sent again is there twice.
+    Hooks(JUMPS, "ModelRunnerV2", "_remove_request add_requests"),
+    Hooks(JUMPS, "ModelRunnerV1", "_bookkeeping_sync _update_states input_batch requests"),
+    Hooks(JUMPS, "InputBatch", "add_request generators remove_request req_ids"),
+    Hooks(Feature.EARLY_JUMPS, "Request", "drop_stale_output num_in_flight_tokens"),
+    Hooks(Feature.EARLY_JUMPS, "Request", "num_output_placeholder_steps", since=(0, 36)),
+    Hooks(DRAFTS, "Scheduler", "finished_req_ids get_grammar_bitmask max_num_running_reqs"),
+    Hooks(DRAFTS, "Scheduler", "update_from_output"),
+    Hooks(DRAFTS, "KVCacheManager", "get_blocks"),
+    Hooks(DRAFTS, "Request", "has_encoder_inputs output_token_ids prompt_token_ids"),
+    Hooks(DRAFTS, "GrammarOutput", "grammar_bitmask structured_output_request_ids"),
+    Hooks(DRAFTS, "ModelRunnerOutput", "logprobs req_ids sampled_token_ids"),
+    Hooks(DRAFTS, "ParallelConfig", "decode_context_parallel_size enable_dbo"),
+    Hooks(DRAFTS, "ParallelConfig", "prefill_context_parallel_size"),
+    Hooks(DRAFTS, "ParallelConfig", "use_ubatching", since=(0, 24)),
+    Hooks(DRAFTS, "ModelRunner", "attn_groups get_model"),
+    Hooks(Feature.ASYNC_DRAFTS, "Request", "next_decode_eligible_step"),
+    Hooks(Feature.FEW_LOGITS, "ModelRunnerV1", "execute_model_state input_batch sample_tokens"),
+    Hooks(Feature.FEW_LOGITS, "InputBatch", "req_id_to_index"),
+    Hooks(Feature.FEW_LOGITS, "ModelConfig", "head_dtype"),
+    Hooks(Feature.CPU_FIXES, "ModelRunnerV1", "_sample intermediate_tensors max_num_tokens"),
+]
+_LATER_NAMES = {name for row in TABLE if row.since > OLDEST for name in row.names.split()}
 
 
-def check(llm: Any, log: Callable[[str], None]) -> None:
-    """At load: raise `SetupError` for a required feature, and log each other one that is off."""
-    for feature in FEATURES:
-        if feature is LARGE_PROMPTS and not hasattr(llm, "renderer"):
-            continue  # In 0.11 and 0.13 we render and tokenize in threads ourselves.
-        if feature.required:
-            feature.require(llm)
-        elif missing := feature.missing(llm):
-            log(f"{feature.purpose} is off: vLLM {vllm.__version__} has no {missing}")
+def missing(owners: Mapping[str, Any]) -> dict[Feature, str]:
+    """For each feature, what it needs of these objects and they lack.
+
+    An owner is an instance or a class. The owners of other processes are left out of the mapping.
+    """
+    absent: dict[Feature, list[str]] = {}
+    for row in TABLE:
+        if row.owner in owners and RELEASE >= row.since:
+            for name in _absent_names(owners[row.owner], row.names):
+                absent.setdefault(row.feature, []).append(f"{row.owner}.{name}")
+    return {f: f"vLLM {vllm.__version__} has no {', '.join(names)}" for f, names in absent.items()}
 
 
-def input_processor(llm: Any) -> Any:
-    """What validates requests, or None. vLLM 0.11 calls it `processor`."""
-    return getattr(llm, "input_processor", None) or getattr(llm, "processor", None)
+def _absent_names(owner: Any, names: str) -> Iterator[str]:
+    fields = getattr(owner, "__dataclass_fields__", ())
+    return (name for name in names.split() if not hasattr(owner, name) and name not in fields)
 
 
-def _has(roots: SimpleNamespace, path: str) -> bool:
-    try:
-        attrgetter(path)(roots)
-    except AttributeError:
-        return False
-    return True
+def if_present(owner: Any, name: str) -> Any:
+    """A hook that has a `since`. It is None only in a release from before that."""
+    assert name in _LATER_NAMES
+    return getattr(owner, name, None)

@@ -17,6 +17,9 @@ class GrammarView(Protocol):
     def consume_prefix(self, tokens: list[int]) -> int:
         """Advance over as many of `tokens` as fit, and return their number."""
 
+    def consume_forced(self, limit: int) -> list[int]:
+        """Advance over the tokens that must come next, and return them."""
+
     def validate_tokens(self, tokens: list[int]) -> list[int]:
         """The longest start of `tokens` that fits."""
 

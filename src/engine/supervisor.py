@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from triton_stencil import compat
+from triton_stencil.engine.features import Features, SelfTestCrash
 from triton_stencil.engine.settings import Settings
 from triton_stencil.engine.stats import stat_loggers
 from triton_stencil.engine.tally import Tally
 from triton_stencil.errors import SetupError, Unavailable
-from triton_stencil.protocol import ATTACH, MASK_LOGITS, READ_COUNTERS
+from triton_stencil.protocol import READ_COUNTERS
 
 WATCH_SECONDS = 0.2
 LONGEST_BACK_OFF = 30
@@ -26,6 +28,7 @@ class Supervisor:
         self._tally = tally
         self._log = log
         self._llm: Any = None
+        self._features = Features()
         self._why_down = STOPPED
         self._counted: dict[str, int] = {}
         self._stopping = asyncio.Event()
@@ -62,6 +65,11 @@ class Supervisor:
             self._tally.set(f"stencil:{name}", level)
 
     async def _launch(self) -> None:
+        while self._llm is None:
+            with suppress(SelfTestCrash):  # Each feature is tried once, so this ends.
+                await self._launch_once()
+
+    async def _launch_once(self) -> None:
         loggers = stat_loggers(self._tally) if self._settings.reports_vllm_metrics else None
         llm = await asyncio.to_thread(
             lambda: AsyncLLM.from_engine_args(
@@ -77,13 +85,13 @@ class Supervisor:
             compat.tokenizers.render_large_prompts_aside(llm)
             if compat.compiling.is_eager_on_cpu(llm.vllm_config):
                 compat.compiling.stop_compiling()  # Some models' image processors would, here.
-            await llm.collective_rpc(ATTACH)
-            if self._settings.own.jump_forward:
-                await llm.collective_rpc(MASK_LOGITS)
+            await self._features.turn_on(llm)
+            # The steps of the self-test are not counted.
+            self._counted, _ = await llm.engine_core.call_utility_async(READ_COUNTERS)
         except BaseException:
             await asyncio.to_thread(llm.shutdown)
             raise
-        self._llm, self._counted = llm, {}
+        self._llm = llm
 
     async def _discard(self) -> None:
         llm, self._llm = self._llm, None

@@ -19,7 +19,8 @@ from triton_stencil.matching.spelling.parser import JsonParser
 from triton_stencil.matching.thinking import ThinkingMatcher
 from triton_stencil.matching.vocabulary import Vocabulary
 from triton_stencil.plugin import scheduling
-from triton_stencil.protocol import DEAD_END, NUMBER_TOO_LONG, RETRACT, Retraction
+from triton_stencil.plugin.views import Request
+from triton_stencil.protocol import DEAD_END, FAULT, NUMBER_TOO_LONG, RETRACT, Retraction
 from triton_stencil.structured import take_plan
 
 # Under "vllm", so that it follows the operator's logging set-up.
@@ -31,6 +32,12 @@ STACK_BYTES = 64 << 20
 # In units of 32 KB of Lark. A grammar for xgrammar counts more: it holds a mask for each state.
 CACHE_WEIGHT = 256
 XGRAMMAR_WEIGHT = 8
+
+
+def log_fault(consequence: str, error: Exception) -> None:
+    """Without the exception's message, which may quote a prompt."""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logger.error("%s: %s\n%s", consequence, type(error).__name__, frames)
 
 
 class RequestGrammar:
@@ -55,18 +62,23 @@ class RequestGrammar:
         self.on_failure: Callable[[], object] = lambda: None
 
     @contextmanager
-    def contained(self) -> Iterator[None]:
+    def _contained(self) -> Iterator[None]:
         """An exception here would end the engine. This makes it end only the request."""
         try:
             yield
         except Exception as error:
-            self._fault = f"an internal {type(error).__name__}"
-            logger.error("%s\n%s", self._fault, "".join(traceback.format_tb(error.__traceback__)))
-
-    def failure(self) -> str:
-        if failure := self._fault or self.matcher.parser.failure():
+            self._fault = type(error).__name__
+            log_fault("A request's grammar has failed", error)
             self.on_failure()
-        return failure
+
+    def has_ended(self) -> bool:
+        """Whether the answer is whole. After a fault the matcher's word for it does not count."""
+        return self.matcher.ended and not self._fault
+
+    def must_end(self) -> bool:
+        with self._contained():
+            return self.matcher.forced_tokens() == [self.matcher.vocabulary.eos]
+        return False
 
     def resume(self, retraction: Retraction) -> None:
         """Go on from where a retraction has left the answer."""
@@ -76,22 +88,24 @@ class RequestGrammar:
 
     def consume_instead(self, refused: int) -> list[int]:
         """Where the refused token only meant to end a number, advance by the one that does."""
-        with self.contained():
+        with self._contained():
             is_known = refused < self.matcher.vocabulary.size
-            if self.json and is_known and self.json.end_number(refused):
+            if not self._fault and self.json and is_known and self.json.end_number(refused):
                 self._masked_at = -1
                 return self.consume_forced(1)
         return []
 
     def stop_reason(self, refused: int) -> str:
         """Why the request ends at a token that its mask had allowed."""
-        with self.contained():
-            if self.json and refused < self.matcher.vocabulary.size:
+        with self._contained():
+            if not self._fault and self.json and refused < self.matcher.vocabulary.size:
                 if self.json.overruns(refused):
                     return NUMBER_TOO_LONG
                 if (count := self.json.intent.retraction(refused)) is not None:
                     return f"{RETRACT}{count} {refused}"
-        return DEAD_END + self.failure()
+            if failure := self.matcher.parser.failure():
+                self.on_failure()
+        return FAULT + self._fault if self._fault else DEAD_END + failure
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         known = min(self.unreported, len(tokens))
@@ -106,18 +120,18 @@ class RequestGrammar:
     def consume_prefix(self, tokens: list[int]) -> int:
         """Advance over as many of `tokens` as fit, and return their number."""
         count = 0
-        with self.contained():
+        with self._contained():
             while count < len(tokens) and not self._fault and self.matcher.consume(tokens[count]):
                 count += 1
         return count
 
     def consume_forced(self, limit: int) -> list[int]:
-        with self.contained():
+        with self._contained():
             return [] if self._fault else self.matcher.consume_forced(limit)
         return []
 
     def rollback(self, num_tokens: int) -> None:
-        with self.contained():
+        with self._contained():
             self.matcher.rollback(num_tokens)
         if len(self.matcher.tokens) < self._masked_at:
             self._masked_at = -1
@@ -141,7 +155,7 @@ class RequestGrammar:
 
     def _compute_mask(self) -> Any:
         row = empty_mask(self.matcher.vocabulary)
-        with self.contained():
+        with self._contained():
             if self._narrow and (forced := self.validate_tokens(self.matcher.forced_tokens()[:1])):
                 allow(row, forced[0])
             else:
@@ -157,7 +171,7 @@ class RequestGrammar:
         self.rollback(len(self.matcher.tokens) - self.inherited)
 
 
-def grammar_of(request: Any) -> RequestGrammar | None:
+def grammar_of(request: Request) -> RequestGrammar | None:
     structured = request.structured_output_request
     return None if structured is None else structured.grammar
 
@@ -165,9 +179,9 @@ def grammar_of(request: Any) -> RequestGrammar | None:
 class GrammarRouter:
     """Stands in for the backend of vLLM's `StructuredOutputManager`."""
 
-    def __init__(self, manager: Any, vocabulary: Vocabulary, jumps: bool) -> None:
-        # The tokenizer may have more tokens than the model.
-        self._width = (manager.vllm_config.model_config.get_vocab_size() + 31) // 32
+    def __init__(self, vocabulary: Vocabulary, model_tokens: int, jumps: bool) -> None:
+        # A mask is as wide as the model's logits. The tokenizer may have more tokens than that.
+        self._width = (model_tokens + 31) // 32
         self._vocabulary = vocabulary
         self._jumps = jumps
         threading.stack_size(STACK_BYTES)
@@ -176,11 +190,13 @@ class GrammarRouter:
         self._compiled: LRUCache[Plan, tuple[int, Future[Any]]]
         self._compiled = LRUCache(CACHE_WEIGHT, getsizeof=lambda entry: entry[0])
         vocabulary.build_indexes()
+
+    def take_over(self, manager: Any) -> None:
         manager.backend = self
         manager.enable_in_reasoning = True  # Some models bring a parser that would hold masks back.
         manager.grammar_init = self.grammar_init
 
-    def grammar_init(self, request: Any) -> None:
+    def grammar_init(self, request: Request) -> None:
         params = request.sampling_params
         plan, thinking, retraction = take_plan(params)
         rules = _take_rules(params, len(retraction.kept) if retraction else 0)
@@ -197,6 +213,7 @@ class GrammarRouter:
                     ready.resume(retraction)
                 grammar.set_result(ready)
             except Exception as error:  # vLLM fails this request alone.
+                log_fault("A request's grammar did not start", error)
                 grammar.set_exception(error)
 
         request.structured_output_request.grammar = grammar

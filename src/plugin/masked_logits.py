@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from triton_stencil.matching.engines import allowed_tokens
+from triton_stencil.plugin.views import GrammarOutput
 
 # A mask is narrow if no more of its 32-bit words than this allow anything.
 NARROW_WORDS = 64
@@ -25,14 +26,14 @@ class LateLogits:
         self._all_logits, model.compute_logits = model.compute_logits, lambda states: states
         self._sample, runner.sample_tokens = runner.sample_tokens, self._compute_and_sample
 
-    def _compute_and_sample(self, masks: Any) -> Any:
+    def _compute_and_sample(self, masks: GrammarOutput | None) -> Any:
         if step := self._runner.execute_model_state:
             with torch.inference_mode():
                 logits, masks = self._compute(step.logits, masks)
             self._runner.execute_model_state = step._replace(logits=logits)
         return self._sample(masks)
 
-    def _compute(self, states: Any, masks: Any) -> tuple[Any, Any]:
+    def _compute(self, states: Any, masks: GrammarOutput | None) -> tuple[Any, GrammarOutput | None]:
         """The logits, and those of the masks that are still to be applied to them."""
         if masks is None:
             return self._all_logits(states), None
@@ -48,6 +49,7 @@ class LateLogits:
         logits.numpy()[np.ix_(rows, tokens)] = self._few_logits(states[rows], tokens, bits[narrow])
         if others := sorted({*range(len(states))} - {*rows}):
             logits[others] = self._all_logits(states[others]).float()
+        left: dict[str, Any]
         left = {"structured_output_request_ids": [*ids[~narrow]], "grammar_bitmask": bits[~narrow]}
         return logits, None if narrow.all() else dataclasses.replace(masks, **left)
 

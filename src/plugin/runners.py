@@ -1,40 +1,86 @@
-"""A worker's model runner."""
+"""The model runners and attention backends that each feature is known to be right on."""
 
 from typing import Any
 
-import torch
+from triton_stencil.compat import hooks
+from triton_stencil.protocol import Feature
 
-from triton_stencil.compat.lookup import find
+RUNNERS = {
+    "vllm.v1.worker.gpu_model_runner.GPUModelRunner": "ModelRunnerV1",
+    "vllm.v1.worker.cpu_model_runner.CPUModelRunner": "ModelRunnerV1",
+    "vllm.v1.worker.gpu.model_runner.GPUModelRunner": "ModelRunnerV2",
+    "vllm.v1.worker.cpu.model_runner.CPUModelRunner": "ModelRunnerV2",
+}
+# These write the KV of all of a step's rows before any row attends, which a probe relies on.
+PROBE_BACKENDS = frozenset(
+    {
+        "CPUAttentionBackend",
+        "FlashAttentionBackend",
+        "FlashInferBackend",
+        "TritonAttentionBackend",
+        "CutlassMLABackend",
+        "FlashAttnMLABackend",
+        "FlashInferMLABackend",
+        "FlashMLABackend",
+        "TritonMLABackend",
+    }
+)
+# Models from elsewhere may go round the backend with a kernel of their own. Flint does in 0.36,
+# as do those with a `monokernel`, and such kernels read the KV before it is written.
+PROBE_MODELS = "vllm.model_executor."
+FEW_LOGITS_MODELS = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
 
 
-def is_model_runner_v1(runner: Any) -> bool:
-    return hasattr(runner, "_update_states")
+def version_of(runner: Any) -> str | None:
+    return RUNNERS.get(_class_name(runner))
 
 
-def is_plain_cpu_decoder(runner: Any) -> bool:
+def obstacles(runner: Any) -> dict[str, str]:
+    """Each feature that applies to this worker, and what stands in its way or else ""."""
+    version = version_of(runner)
+    if version is None:
+        unknown = f"the model runner {_class_name(runner)} is not known to be safe"
+        return {Feature.JUMPS: unknown, Feature.DRAFTS: unknown}
+    missing = hooks.missing(owners(runner, version))
+    found: dict[str, str] = {
+        Feature.JUMPS: missing.get(Feature.JUMPS, ""),
+        Feature.DRAFTS: missing.get(Feature.DRAFTS) or _obstacle_to_probes(runner),
+    }
+    if version == "ModelRunnerV1" and runner.device.type == "cpu":
+        found[Feature.CPU_FIXES] = missing.get(Feature.CPU_FIXES, "")
+        if _is_plain_decoder(runner):
+            found[Feature.FEW_LOGITS] = missing.get(Feature.FEW_LOGITS, "")
+    return found
+
+
+def owners(runner: Any, version: str) -> dict[str, Any]:
+    """What the hooks of a worker's process belong to."""
+    found = {"ModelRunner": runner, version: runner, "ModelConfig": runner.model_config}
+    if version == "ModelRunnerV1":
+        found["InputBatch"] = getattr(runner, "input_batch", None)
+    return found
+
+
+def _obstacle_to_probes(runner: Any) -> str:
+    backends = {group.backend.__name__ for groups in runner.attn_groups for group in groups}
+    if not backends or not backends <= PROBE_BACKENDS:
+        return f"the attention backend {', '.join(sorted(backends))} is not known to be safe"
+    for module in runner.get_model().modules():
+        attends = any(hasattr(child, "get_attn_backend") for child in module.children())
+        if attends and not _class_name(module).startswith(PROBE_MODELS):
+            return f"the attention layer {_class_name(module)} is not known to be safe"
+    return ""
+
+
+def _is_plain_decoder(runner: Any) -> bool:
     """Whether the model is laid out as Llama is, whole and unchanged, and only sampled from."""
     config = runner.vllm_config
-    families = ("Llama", "Mistral", "Qwen2", "Qwen3")
     return (
-        is_model_runner_v1(runner)
-        and runner.device.type == "cpu"
-        and type(runner.model).__name__ in (f"{family}ForCausalLM" for family in families)
-        and config.model_config.runner_type == "generate"
+        type(runner.model).__name__ in FEW_LOGITS_MODELS
         and config.parallel_config.world_size == 1
         and not (config.quant_config or config.lora_config or config.speculative_config)
     )
 
 
-def sample_without_compiling(runner: Any) -> None:
-    """The same for Model Runner V1's sampler alone, which leaves a compiled model as it is."""
-    sample = runner._sample
-
-    def sample_eagerly(*args: Any, **kwargs: Any) -> Any:
-        with torch.compiler.set_stance("force_eager"):
-            return sample(*args, **kwargs)
-
-    runner._sample = sample_eagerly
-
-
-def is_first_pipeline_stage() -> bool:
-    return bool(find("vllm.distributed:get_pp_group")().is_first_rank)
+def _class_name(instance: object) -> str:
+    return f"{type(instance).__module__}.{type(instance).__name__}"

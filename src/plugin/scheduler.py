@@ -1,8 +1,13 @@
-"""vLLM's `scheduler_cls`: puts our mixins in front of the scheduler that it would have used."""
+"""vLLM's `scheduler_cls`: puts our mixins in front of the scheduler that it would have used.
+
+The scheduler starts as a plain one. Triton's side then calls `attach`, which looks at this release
+and model, and `use`, which turns on the speed-ups that are known to be right for them.
+"""
 
 import dataclasses
 import multiprocessing
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -12,76 +17,74 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core import EngineCore
 
 from triton_stencil import compat
-from triton_stencil.plugin import scheduling
-from triton_stencil.plugin.constrained import Constrained
+from triton_stencil.plugin import survey, worker
 from triton_stencil.plugin.drafting import Drafting
-from triton_stencil.plugin.grammars import GrammarRouter, logger
-from triton_stencil.plugin.jump import JumpForward
-from triton_stencil.protocol import KEY, READ_COUNTERS, DecodingSettings
+from triton_stencil.plugin.grammars import GrammarRouter
+from triton_stencil.protocol import ATTACH, KEY, READ_COUNTERS, USE, DecodingSettings, Feature
 
 
-def build(*, vllm_config: Any, kv_cache_config: Any, **arguments: Any) -> Any:
+def build(*, vllm_config: Any, **arguments: Any) -> Drafting:
     settings = DecodingSettings(**vllm_config.additional_config[KEY])
     base = AsyncScheduler if vllm_config.scheduler_config.async_scheduling else Scheduler
     if settings.user_scheduler:
         base = compat.lookup.resolve_class(settings.user_scheduler)
-    scheduler = _with_mixin(Constrained, base)(
-        vllm_config=vllm_config, kv_cache_config=kv_cache_config, **arguments
-    )
-    obstacle = _obstacle_to_jumping(settings, scheduler, kv_cache_config)
-    mixin: type[Constrained]
-    if obstacle:
-        mixin = Constrained
-        logger.info("Jump-forward is off: %s.", obstacle)
-    elif (
-        settings.drafts
-        and vllm_config.speculative_config is None
-        and scheduling.reads_within_a_step(vllm_config, kv_cache_config)
-    ):
-        mixin = Drafting
-        logger.info("Jump-forward and drafts are on.")
-    else:
-        mixin = JumpForward
-        logger.info("Jump-forward is on, without drafts of its own.")
-    # Afterwards, because only a built scheduler shows which mixin fits it.
-    scheduler.__class__ = _with_mixin(mixin, base)
-    scheduler.set_up()
-    if vllm_config.model_config.runner_type == "generate":
-        manager = arguments["structured_output_manager"]
-        scheduler.vocabulary = compat.tokenizers.vocabulary_of(
-            manager.tokenizer, vllm_config.model_config
-        )
-        GrammarRouter(manager, scheduler.vocabulary, jumps=not obstacle)
-    if not obstacle:
-        _collect_awaited_steps_at_once()
-    setattr(EngineCore, READ_COUNTERS, _read_counters)
+    # vLLM lets its front end call any method of the engine core by name.
+    for name, method in ((ATTACH, attach), (USE, use), (READ_COUNTERS, read_counters)):
+        setattr(EngineCore, name, method)
     if parent := multiprocessing.parent_process():
         threading.Thread(target=_die_with, args=[parent], daemon=True).start()
-    return scheduler
+    scheduler: type[Drafting] = type("StencilScheduler", (Drafting, base), {})
+    return scheduler(vllm_config=vllm_config, **arguments)
 
 
-def _with_mixin(mixin: type, base: type) -> Any:
-    return type("StencilScheduler", (mixin, base), {})
+def attach(core: Any) -> dict[str, str]:
+    """Take over structured outputs. Returns each feature that applies, and its obstacle or ""."""
+    obstacles = survey.obstacles(core)
+    if obstacles[Feature.CONSTRAINTS]:
+        return obstacles
+    core.collective_rpc(worker.ATTACH)
+    scheduler: Drafting = core.scheduler
+    config, jumps = scheduler.vllm_config, obstacles.get(Feature.JUMPS) == ""
+    if config.model_config.runner_type == "generate":
+        manager = core.structured_output_manager
+        vocabulary = compat.tokenizers.vocabulary_of(manager.tokenizer, config.model_config)
+        scheduler.vocabulary = vocabulary
+        GrammarRouter(vocabulary, config.model_config.get_vocab_size(), jumps).take_over(manager)
+    if jumps and config.scheduler_config.async_scheduling:
+        core.step_fn = _collecting_at_once(core.step_fn, scheduler)
+    return obstacles
 
 
-def _collect_awaited_steps_at_once() -> None:
-    """vLLM would collect such a step in a pass of its own, take that for idleness, and sleep."""
-    one_pass = EngineCore.step_with_batch_queue
+def use(core: Any, features: list[str]) -> None:
+    """Call it while no request runs. `FEW_LOGITS` cannot be turned off again."""
+    core.scheduler.features = frozenset(map(Feature, features))
+    if Feature.FEW_LOGITS in features:
+        core.collective_rpc(worker.MASK_LOGITS)
 
-    def step(core: Any) -> tuple[Any, bool]:
-        outputs, executed = one_pass(core)
-        if executed and outputs is None and not core.scheduler.has_requests():
-            outputs, _ = one_pass(core)
+
+def read_counters(core: Any) -> tuple[dict[str, int], dict[str, float]]:
+    scheduler: Drafting = core.scheduler
+    running, waiting = scheduler.get_request_counts()
+    usage = scheduler.kv_cache_manager.usage
+    levels = {"requests_running": running, "requests_waiting": waiting, "kv_cache_usage": usage}
+    return dataclasses.asdict(scheduler.counters), levels
+
+
+def _collecting_at_once(
+    one_pass: Callable[[], tuple[Any, bool]], scheduler: Drafting
+) -> Callable[[], tuple[Any, bool]]:
+    """Collect a step that the scheduler waits for in the pass of the engine's loop that began it.
+
+    vLLM would take a second pass for it. That one starts no step, so the loop would then sleep.
+    """
+
+    def step() -> tuple[Any, bool]:
+        outputs, executed = one_pass()
+        if executed and outputs is None and not scheduler.has_requests():
+            outputs, _ = one_pass()
         return outputs, executed
 
-    EngineCore.step_with_batch_queue = step
-
-
-def _read_counters(core: Any) -> tuple[dict[str, int], dict[str, float]]:
-    running, waiting = core.scheduler.get_request_counts()
-    usage = core.scheduler.kv_cache_manager.usage
-    levels = {"requests_running": running, "requests_waiting": waiting, "kv_cache_usage": usage}
-    return dataclasses.asdict(core.scheduler.counters), levels
+    return step
 
 
 def _die_with(parent: Any) -> None:
@@ -91,22 +94,3 @@ def _die_with(parent: Any) -> None:
     for process in [*engine.children(recursive=True), engine]:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-
-
-def _obstacle_to_jumping(settings: DecodingSettings, scheduler: Any, kv_cache: Any) -> str | None:
-    config = scheduler.vllm_config
-    can_resend = scheduling.can_resend_requests(scheduler)
-    is_plain = scheduling.is_plain_attention(kv_cache)
-    # Each of these keeps state about a request that sending it to the worker again would upset.
-    obstacles = {
-        "the model does not generate": config.model_config.runner_type != "generate",
-        "model.json turns it off": not settings.jump_forward,
-        "model.json names a scheduler_cls": settings.user_scheduler,
-        "this vLLM release cannot be told of unsampled tokens": not can_resend,
-        "the model has recurrent or cross-attention layers": not is_plain,
-        "pipeline parallelism is in use": config.parallel_config.pipeline_parallel_size > 1,
-        "a KV connector is in use": config.kv_transfer_config is not None,
-        "images are cached in shared memory": scheduling.shares_images_once(config),
-        "custom logits processors are in use": config.model_config.logits_processors,
-    }
-    return next((reason for reason, applies in obstacles.items() if applies), None)

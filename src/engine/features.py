@@ -1,0 +1,63 @@
+"""Turns on the features that are known to be right in a new engine, and logs the outcome."""
+
+from typing import Any
+
+import vllm
+from vllm.logger import init_logger
+
+from triton_stencil.compat import hooks
+from triton_stencil.engine import self_test
+from triton_stencil.errors import SetupError
+from triton_stencil.protocol import ATTACH, USE, Feature
+
+# Under "vllm", so that it follows the operator's logging set-up.
+logger = init_logger("vllm.stencil")
+# What builds on each feature that the self-test tries.
+BUILT_ON = {Feature.JUMPS: (Feature.EARLY_JUMPS, Feature.DRAFTS), Feature.DRAFTS: ()}
+
+
+class SelfTestCrash(Exception):
+    """The engine died or hung in the self-test. The next one leaves that feature off."""
+
+
+class Features:
+    """It outlives an engine, so that the self-test runs once for each load of the model."""
+
+    def __init__(self) -> None:
+        self._untested = list(BUILT_ON) if hooks.RELEASE > hooks.LAST_TESTED else []
+        self._failed: dict[str, str] = {}
+
+    async def turn_on(self, llm: Any) -> None:
+        """Raises `SetupError` if constraints cannot be enforced, and `SelfTestCrash`."""
+        obstacles: dict[str, str] = await llm.engine_core.call_utility_async(ATTACH)
+        if why := obstacles.pop(Feature.CONSTRAINTS):
+            raise SetupError(f"Stencil cannot enforce constraints: {why}; use a tested release")
+        while self._untested and self._untested[0] in self._usable(obstacles):
+            await self._try(llm, self._untested.pop(0), obstacles)
+        usable = self._usable(obstacles)
+        await llm.engine_core.call_utility_async(USE, usable)
+        for feature, why in (obstacles | self._failed).items():
+            if why:
+                logger.info("Off: %s, because %s.", feature, why)
+        logger.info("On: %s.", ", ".join([Feature.CONSTRAINTS, *usable]))
+
+    def _usable(self, obstacles: dict[str, str]) -> list[str]:
+        off = {*self._failed}
+        off.update(*(BUILT_ON[Feature(feature)] for feature in self._failed))
+        return [feature for feature, why in obstacles.items() if not why and feature not in off]
+
+    async def _try(self, llm: Any, feature: Feature, obstacles: dict[str, str]) -> None:
+        await llm.engine_core.call_utility_async(USE, [])
+        plain = await self_test.answer(llm, logprobs=True)
+        tried = [usable for usable in self._usable(obstacles) if usable not in self._untested]
+        await llm.engine_core.call_utility_async(USE, tried)
+        self._failed[feature] = f"the self-test failed on vLLM {vllm.__version__}"
+        # A request for logprobs does not jump. It gets its forced tokens as drafts.
+        kinds = (False, True) if feature == Feature.DRAFTS else (False,)
+        try:
+            answers = [await self_test.answer(llm, logprobs) for logprobs in kinds]
+        except Exception as error:
+            raise SelfTestCrash from error
+        if all(self_test.agree(plain, fast) for fast in answers):
+            del self._failed[feature]
+        await llm.reset_prefix_cache()  # A feature that failed may have left wrong KV there.

@@ -1,0 +1,48 @@
+"""Tries the speed-ups on a vLLM release that they have not been tested on."""
+
+import asyncio
+import json
+import uuid
+from typing import Any
+
+from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+from triton_stencil.matching.plan import Plan
+from triton_stencil.structured import sampling_fields
+
+# Forced words, and then free ones that any model copies from them. A worker that has lost track of
+# a jump or a draft copies something else.
+PROMPT = "Each list is written twice.\n"
+LISTS = ("apple river stone cloud", "tiger maple ocean piano", "lemon chair eagle frost")
+FORCED = [json.dumps(f"\n{words}; {words.split()[0]}") for words in LISTS]
+PLAN = Plan("lark", "start: " + " ".join(f"{text} /( [a-z]{{3,8}}){{3}};/" for text in FORCED))
+# In 16-bit types, rounding depends on how tokens fall into steps, so a near tie may go either way.
+TOLERANCE = 0.5
+RIVALS = 5
+SECONDS = 120
+
+
+async def answer(llm: Any, logprobs: bool) -> Any:
+    """The engine's completion, with the features that are on. Raises `TimeoutError`."""
+    params = SamplingParams(
+        temperature=0,
+        max_tokens=None,
+        logprobs=min(RIVALS, llm.model_config.max_logprobs % 2**31) if logprobs else None,
+        output_kind=RequestOutputKind.FINAL_ONLY,
+        **sampling_fields(PLAN, None),
+    )
+    async with asyncio.timeout(SECONDS):
+        (output,) = [o async for o in llm.generate(PROMPT, params, f"self-test-{uuid.uuid4()}")]
+    return output.outputs[0]
+
+
+def agree(plain: Any, fast: Any) -> bool:
+    """Whether two completions are the same, up to a near tie. `plain` has logprobs."""
+    for place, (expected, got) in enumerate(zip(plain.token_ids, fast.token_ids, strict=False)):
+        rivals = plain.logprobs[place]
+        best = rivals[expected].logprob
+        if got != expected:
+            return got in rivals and bool(best - rivals[got].logprob <= TOLERANCE)
+        if fast.logprobs and abs(best - fast.logprobs[place][got].logprob) > TOLERANCE:
+            return False
+    return len(plain.token_ids) == len(fast.token_ids)

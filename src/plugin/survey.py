@@ -1,0 +1,146 @@
+"""Which features are known to be right on this release, model and configuration."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from vllm.sampling_params import SamplingParams
+
+from triton_stencil.compat import hooks
+from triton_stencil.compat.lookup import find
+from triton_stencil.plugin import scheduling, worker
+from triton_stencil.plugin.constrained import Constrained
+from triton_stencil.protocol import KEY, DecodingSettings, Feature
+
+# Kinds of KV cache in which the KV of a request's tokens is its whole state.
+PLAIN_CACHES = ("FullAttention", "MLAAttention", "SlidingWindow", "ChunkedLocalAttention")
+
+
+def obstacles(core: Any) -> dict[str, str]:
+    """Each feature that applies here, and what stands in its way or else "". It changes nothing."""
+    missing = hooks.missing(owners(core))
+    if Feature.CONSTRAINTS in missing:
+        return {Feature.CONSTRAINTS: missing[Feature.CONSTRAINTS]}
+    config = core.scheduler.vllm_config
+    settings = DecodingSettings(**config.additional_config[KEY])
+    workers: list[dict[str, str]] = core.collective_rpc(worker.SURVEY)
+    found: dict[str, str] = {Feature.CONSTRAINTS: ""}
+
+    def of_workers(feature: Feature) -> str:
+        return next(filter(None, (report[feature] for report in workers)), "")
+
+    if Feature.CPU_FIXES in workers[0]:
+        found[Feature.CPU_FIXES] = of_workers(Feature.CPU_FIXES)
+    if config.model_config.runner_type != "generate":
+        return found
+    if settings.jump_forward and Feature.FEW_LOGITS in workers[0]:
+        found[Feature.FEW_LOGITS] = of_workers(Feature.FEW_LOGITS)
+    found[Feature.JUMPS] = (
+        missing.get(Feature.JUMPS)
+        or _obstacle_to_jumps(settings, core.scheduler)
+        or of_workers(Feature.JUMPS)
+    )
+    if found[Feature.JUMPS]:
+        return found
+    found[Feature.DRAFTS] = (
+        missing.get(Feature.DRAFTS)
+        or _obstacle_to_drafts(settings, core.scheduler)
+        or of_workers(Feature.DRAFTS)
+    )
+    if config.scheduler_config.async_scheduling:
+        found[Feature.EARLY_JUMPS] = missing.get(Feature.EARLY_JUMPS, "")
+        found[Feature.DRAFTS] = found[Feature.DRAFTS] or missing.get(Feature.ASYNC_DRAFTS, "")
+    return found
+
+
+def owners(core: Any) -> dict[str, Any]:
+    """What the hooks of the engine's process belong to. One that cannot be found is None."""
+    outputs = "vllm.v1.core.sched.output"
+    scheduler = _Unmixed(core.scheduler)
+    return {
+        "EngineCore": core,
+        "StructuredOutputManager": getattr(core, "structured_output_manager", None),
+        "Scheduler": scheduler,
+        "KVCacheManager": getattr(scheduler, "kv_cache_manager", None),
+        "KVCacheConfig": getattr(scheduler, "kv_cache_config", None),
+        "Request": _blank_request(),
+        "SamplingParams": SamplingParams,
+        "SchedulerOutput": find(f"{outputs}:SchedulerOutput"),
+        "NewRequestData": find(f"{outputs}:NewRequestData"),
+        "GrammarOutput": find(f"{outputs}:GrammarOutput"),
+        "ModelRunnerOutput": find("vllm.v1.outputs:ModelRunnerOutput"),
+        "MultiModalConfig": find("vllm.config:MultiModalConfig"),
+        "ParallelConfig": find("vllm.config:ParallelConfig"),
+    }
+
+
+class _Unmixed:
+    """The scheduler without our mixins, whose overrides would stand in for a missing method."""
+
+    def __init__(self, scheduler: Constrained) -> None:
+        self._scheduler = scheduler
+
+    def __getattr__(self, name: str) -> Any:
+        state = vars(self._scheduler)
+        return state[name] if name in state else getattr(super(Constrained, self._scheduler), name)
+
+
+def _blank_request() -> Any:
+    """A request gets its attributes in its constructor, so only an instance shows them."""
+    request = find("vllm.v1.request:Request")
+    parameters = inspect.signature(request).parameters.values()
+    required: dict[str, Any] = {p.name: None for p in parameters if p.default is p.empty}
+    given = {"request_id": "", "prompt_token_ids": [0], "sampling_params": SamplingParams()}
+    return request(**required | given)
+
+
+def _obstacle_to_jumps(settings: DecodingSettings, scheduler: Constrained) -> str:
+    config = scheduler.vllm_config
+    media = config.model_config.multimodal_config
+    kinds = _kinds_of_cache(scheduler.kv_cache_config)
+    # Past the first, each keeps state about a request that sending it to a worker again upsets.
+    return _first(
+        {
+            "model.json turns it off": not settings.jump_forward,
+            "model.json names a scheduler_cls": settings.user_scheduler,
+            "the model has recurrent or cross-attention layers": not kinds
+            or not kinds.issubset(PLAIN_CACHES),
+            "pipeline parallelism is in use": config.parallel_config.pipeline_parallel_size > 1,
+            "a KV connector is in use": config.kv_transfer_config is not None,
+            "images are cached in shared memory": media and media.mm_processor_cache_type == "shm",
+            "custom logits processors are in use": config.model_config.logits_processors,
+        }
+    )
+
+
+def _obstacle_to_drafts(settings: DecodingSettings, scheduler: Constrained) -> str:
+    config = scheduler.vllm_config
+    parallel = config.parallel_config
+    # In the last two, one row of a step may not see the KV that another row writes.
+    return _first(
+        {
+            "model.json turns them off": not settings.drafts,
+            "model.json names a speculative_config": config.speculative_config is not None,
+            "the KV cache zeroes new blocks": not scheduling.can_add_tokens(scheduler),
+            "micro-batching is in use": parallel.enable_dbo
+            or hooks.if_present(parallel, "use_ubatching"),
+            "context parallelism is in use": parallel.decode_context_parallel_size > 1
+            or parallel.prefill_context_parallel_size > 1,
+        }
+    )
+
+
+def _kinds_of_cache(kv_cache_config: Any) -> set[str]:
+    kinds = set()
+    for group in kv_cache_config.kv_cache_groups:
+        if hasattr(group, "manager_cls"):  # From 0.36.
+            kinds.add(group.manager_cls.__name__.removesuffix("Manager"))
+        else:
+            spec = getattr(group, "kv_cache_spec", None)
+            specs = getattr(spec, "kv_cache_specs", {"": spec}).values()
+            kinds |= {type(spec).__name__.removesuffix("Spec") for spec in specs}
+    return kinds
+
+
+def _first(conditions: Mapping[str, object]) -> str:
+    return next((reason for reason, applies in conditions.items() if applies), "")
