@@ -94,7 +94,7 @@ def missing(owners: Mapping[str, Any]) -> dict[Feature, str]:
     """
     absent: dict[Feature, list[str]] = {}
     for row in TABLE:
-        if row.owner in owners and RELEASE >= row.since:
+        if row.owner in owners and row.since <= RELEASE:
             for name in _absent_names(owners[row.owner], row.names):
                 absent.setdefault(row.feature, []).append(f"{row.owner}.{name}")
     return {f: f"vLLM {vllm.__version__} has no {', '.join(names)}" for f, names in absent.items()}

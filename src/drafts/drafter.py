@@ -51,6 +51,6 @@ class Drafter:
         return drafts
 
     def learn(self, drafts: list[Draft], sampled: list[int], accepted: int) -> None:
-        """Take in what the model sampled after each draft. Those past a wrong one are good guesses."""
+        """Keep what was sampled after the drafts that a wrong guess voided, as later guesses."""
         prefixes = itertools.accumulate(drafts)
         self._guesser.rehearse(list(zip(prefixes, sampled, strict=True))[accepted:])

@@ -24,10 +24,12 @@ SECONDS = 120
 
 async def answer(llm: Any, logprobs: bool) -> Any:
     """The engine's completion, with the features that are on. Raises `TimeoutError`."""
+    allowed = llm.model_config.max_logprobs  # -1 is no limit.
+    rivals = RIVALS if allowed < 0 else min(RIVALS, allowed)
     params = SamplingParams(
         temperature=0,
         max_tokens=None,
-        logprobs=min(RIVALS, llm.model_config.max_logprobs % 2**31) if logprobs else None,
+        logprobs=rivals if logprobs else None,
         output_kind=RequestOutputKind.FINAL_ONLY,
         **sampling_fields(PLAN, None),
     )

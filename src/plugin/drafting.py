@@ -157,7 +157,9 @@ class Drafting(JumpForward):
             result.logprobs = _gather_logprobs(result.logprobs, rows_used)
         return super().update_from_output(step, result)
 
-    def _verify(self, request: Request, probes: list[Probe], result: ModelRunnerOutput) -> list[int]:
+    def _verify(
+        self, request: Request, probes: list[Probe], result: ModelRunnerOutput
+    ) -> list[int]:
         """Give the request the tokens of the probes that held, and return the rows they are in."""
         rows = [result.req_ids.index(id) for id in (request.request_id, *(p.id for p in probes))]
         sampled = [result.sampled_token_ids[row][0] for row in rows]

@@ -132,7 +132,9 @@ class JumpForward(Constrained):
     def _can_overtake(self, request: Request, options: dict[str, Any]) -> bool:
         # It may have ended, or been preempted while the step ran.
         runs = request.status == RequestStatus.RUNNING and not options.get("is_stale")
-        return runs and (not request.num_output_placeholders or Feature.EARLY_JUMPS in self.features)
+        return runs and (
+            not request.num_output_placeholders or Feature.EARLY_JUMPS in self.features
+        )
 
     def _overtake(self, request: Request, computed: int) -> None:
         """Drop the steps in flight, and have the request sent to the workers again."""

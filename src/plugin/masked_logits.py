@@ -33,7 +33,9 @@ class LateLogits:
             self._runner.execute_model_state = step._replace(logits=logits)
         return self._sample(masks)
 
-    def _compute(self, states: Any, masks: GrammarOutput | None) -> tuple[Any, GrammarOutput | None]:
+    def _compute(
+        self, states: Any, masks: GrammarOutput | None
+    ) -> tuple[Any, GrammarOutput | None]:
         """The logits, and those of the masks that are still to be applied to them."""
         if masks is None:
             return self._all_logits(states), None

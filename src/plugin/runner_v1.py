@@ -60,7 +60,7 @@ def seed_by_position(runner: Any) -> None:
 
 
 def sample_without_compiling(runner: Any) -> None:
-    """Run the sampler's `torch.compile` functions as written, and leave a compiled model as it is."""
+    """Run the sampler's `torch.compile` functions as written. The model stays compiled."""
     sample = runner._sample
 
     def sample_eagerly(*args: Any, **kwargs: Any) -> Any:

@@ -28,7 +28,12 @@ PROBE_BACKENDS = frozenset(
 # Models from elsewhere may go round the backend with a kernel of their own. Flint does in 0.36,
 # as do those with a `monokernel`, and such kernels read the KV before it is written.
 PROBE_MODELS = "vllm.model_executor."
-FEW_LOGITS_MODELS = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+FEW_LOGITS_MODELS = (
+    "LlamaForCausalLM",
+    "MistralForCausalLM",
+    "Qwen2ForCausalLM",
+    "Qwen3ForCausalLM",
+)
 
 
 def version_of(runner: Any) -> str | None:

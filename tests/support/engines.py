@@ -92,10 +92,10 @@ class _InOneBlock:
 
 def attach(llm):
     """What the server does to an engine once it is built."""
-    from triton_stencil.protocol import ATTACH, MASK_LOGITS
+    from triton_stencil.plugin import scheduler
 
-    llm.collective_rpc(ATTACH)
-    llm.collective_rpc(MASK_LOGITS)
+    core = llm.engine_core.engine_core
+    scheduler.use(core, [feature for feature, why in scheduler.attach(core).items() if not why])
 
 
 def stencil_engine(settings, **own):
