@@ -48,8 +48,8 @@ def _without(owner, name):
     """Take the name from the object, and from each of vLLM's classes behind it."""
     classes = (owner if isinstance(owner, type) else type(owner)).__mro__
     with contextlib.ExitStack() as undo:
-        for holder in dict.fromkeys([owner, *classes]):
-            if getattr(holder, "__module__", "").startswith("triton_stencil") and holder in classes:
+        for holder in (owner, *classes):
+            if holder is not owner and holder.__module__.startswith("triton_stencil"):
                 continue
             if name in (fields := vars(holder).get("__dataclass_fields__", {})):
                 undo.enter_context(patch.dict(fields))
