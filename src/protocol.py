@@ -38,6 +38,8 @@ class Feature(StrEnum):
     DRAFTS = "drafts"
     ASYNC_DRAFTS = "drafts under async scheduling"
     FEW_LOGITS = "logits for allowed tokens only"
+    LARGE_PROMPTS = "threads of their own for large prompts"
+    SHARED_PARAMS = "sampling parameters without a deep copy"
     CPU_FIXES = "fixes for vLLM's CPU build"
 
 

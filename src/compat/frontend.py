@@ -12,14 +12,25 @@ from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.vocabulary import Vocabulary
 
 
+def _input_processor(llm: Any) -> Any:
+    """What validates requests, or None. vLLM 0.11 calls it `processor`."""
+    return getattr(llm, "input_processor", None) or getattr(llm, "processor", None)
+
+
+def owners(llm: Any) -> dict[str, Any]:
+    """What the hooks of Triton's stub belong to."""
+    found = {"InputProcessor": _input_processor(llm), "SamplingParams": SamplingParams}
+    # In 0.11 and 0.13 there is no renderer, and we render and tokenize in threads ourselves.
+    return found | ({"Renderer": llm.renderer} if hasattr(llm, "renderer") else {})
+
+
 def skip_constraint_validation(llm: Any) -> None:
-    """Stop vLLM from compiling each constraint again on the event loop. Raises `SetupError`.
+    """Stop vLLM from compiling each constraint again on the event loop.
 
     It would also pick a grammar engine of its own, and refuse what that one cannot do.
     """
-    hooks.SKIP_VALIDATION.require(llm)
-    processor = hooks.input_processor(llm)
-    if hasattr(processor, "_validate_structured_output"):
+    processor = _input_processor(llm)
+    if hasattr(processor, "_validate_structured_output"):  # In 0.11 and 0.13.
         processor._validate_structured_output = lambda params: None
     else:
         processor.structured_outputs_config = None
@@ -56,7 +67,7 @@ def set_bad_words(params: Any, spellings: list[list[int]]) -> None:
 
 def skip_copying(params: Any) -> None:
     """Spare vLLM its deep copy of parameters that serve one request only, where it allows that."""
-    if hasattr(params, "skip_clone"):
+    if hooks.if_present(params, "skip_clone") is not None:
         params.skip_clone = True
 
 

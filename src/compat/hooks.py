@@ -33,6 +33,14 @@ class Hooks:
 
 CONSTRAINTS, JUMPS, DRAFTS = Feature.CONSTRAINTS, Feature.JUMPS, Feature.DRAFTS
 TABLE = [
+    # In Triton's stub.
+    Hooks(CONSTRAINTS, "InputProcessor", "structured_outputs_config", since=(0, 24)),
+    Hooks(CONSTRAINTS, "SamplingParams", "verify", since=(0, 24)),
+    Hooks(CONSTRAINTS, "SamplingParams", "update_from_tokenizer"),
+    Hooks(Feature.LARGE_PROMPTS, "Renderer", "render_messages render_messages_async"),
+    Hooks(Feature.LARGE_PROMPTS, "Renderer", "tokenize_prompts tokenize_prompts_async"),
+    Hooks(Feature.SHARED_PARAMS, "SamplingParams", "skip_clone", since=(0, 24)),
+    # In the engine core and its workers.
     Hooks(CONSTRAINTS, "EngineCore", "collective_rpc structured_output_manager"),
     Hooks(CONSTRAINTS, "StructuredOutputManager", "backend enable_in_reasoning grammar_init"),
     Hooks(CONSTRAINTS, "StructuredOutputManager", "tokenizer"),

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from triton_stencil.compat import hooks
 from triton_stencil.compat.errors import PromptTooLong, is_refusal
 from triton_stencil.compat.lookup import find
 from triton_stencil.matching.vocabulary import TokenTable, Vocabulary
@@ -41,12 +40,7 @@ async def tokenize(llm: Any, prompt: dict[str, Any], add_special_tokens: bool = 
 
 
 def render_large_prompts_aside(llm: Any) -> None:
-    """Keep large prompts off the event loop, and out of the one thread that small ones share.
-
-    Does nothing if the renderer lacks a method that this wraps. `hooks.check` logs that.
-    """
-    if hooks.LARGE_PROMPTS.missing(llm):
-        return
+    """Keep large prompts off the event loop, and out of the one thread that small ones share."""
     renderer, context = llm.renderer, llm.model_config.max_model_len
     render_small, tokenize_small = renderer.render_messages_async, renderer.tokenize_prompts_async
 

@@ -50,7 +50,6 @@ class Engine:
         await self.supervisor.start()
         try:
             llm = self.supervisor.llm
-            compat.hooks.check(llm, self._log)
             await self.adapters.load_each(llm)
             self._tasks = await llm.get_supported_tasks()
             if "generate" in self._tasks:

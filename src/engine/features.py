@@ -5,7 +5,7 @@ from typing import Any
 import vllm
 from vllm.logger import init_logger
 
-from triton_stencil.compat import hooks
+from triton_stencil.compat import frontend, hooks, tokenizers
 from triton_stencil.engine import self_test
 from triton_stencil.errors import SetupError
 from triton_stencil.protocol import ATTACH, USE, Feature
@@ -20,6 +20,22 @@ class SelfTestCrash(Exception):
     """The engine died or hung in the self-test. The next one leaves that feature off."""
 
 
+def take_over_front_end(llm: Any) -> dict[str, str]:
+    """Returns the features that this release leaves off, and why. Raises `SetupError`."""
+    owners = frontend.owners(llm)
+    missing = hooks.missing(owners)
+    _require_constraints(missing.get(Feature.CONSTRAINTS, ""))
+    frontend.skip_constraint_validation(llm)
+    if "Renderer" in owners and Feature.LARGE_PROMPTS not in missing:
+        tokenizers.render_large_prompts_aside(llm)
+    return {str(feature): why for feature, why in missing.items()}
+
+
+def _require_constraints(obstacle: str) -> None:
+    if obstacle:
+        raise SetupError(f"Stencil cannot enforce constraints: {obstacle}; use a tested release")
+
+
 class Features:
     """It outlives an engine, so that the self-test runs once for each load of the model."""
 
@@ -29,14 +45,14 @@ class Features:
 
     async def turn_on(self, llm: Any) -> None:
         """Raises `SetupError` if constraints cannot be enforced, and `SelfTestCrash`."""
+        of_front_end = take_over_front_end(llm)
         obstacles: dict[str, str] = await llm.engine_core.call_utility_async(ATTACH)
-        if why := obstacles.pop(Feature.CONSTRAINTS):
-            raise SetupError(f"Stencil cannot enforce constraints: {why}; use a tested release")
+        _require_constraints(obstacles.pop(Feature.CONSTRAINTS))
         while self._untested and self._untested[0] in self._usable(obstacles):
             await self._try(llm, self._untested.pop(0), obstacles)
         usable = self._usable(obstacles)
         await llm.engine_core.call_utility_async(USE, usable)
-        for feature, why in (obstacles | self._failed).items():
+        for feature, why in (of_front_end | obstacles | self._failed).items():
             if why:
                 logger.info("Off: %s, because %s.", feature, why)
         logger.info("On: %s.", ", ".join([Feature.CONSTRAINTS, *usable]))

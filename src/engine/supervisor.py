@@ -81,8 +81,6 @@ class Supervisor:
         try:
             if compat.frontend.is_diffusion(llm.vllm_config):
                 raise SetupError("model.json: model: Stencil does not serve diffusion models")
-            compat.frontend.skip_constraint_validation(llm)
-            compat.tokenizers.render_large_prompts_aside(llm)
             if compat.compiling.is_eager_on_cpu(llm.vllm_config):
                 compat.compiling.stop_compiling()  # Some models' image processors would, here.
             await self._features.turn_on(llm)

@@ -6,12 +6,17 @@ import pytest
 from vllm.renderers.base import BaseRenderer
 from vllm.sampling_params import SamplingParams
 
-from triton_stencil import compat
-from triton_stencil.compat import hooks
+from triton_stencil.compat import frontend, hooks
+from triton_stencil.engine.features import take_over_front_end
 from triton_stencil.errors import SetupError
+from triton_stencil.protocol import Feature
 
-# Each feature's last group is that of the pinned release.
-HOOKS = [(path, feature.required) for feature in hooks.FEATURES for path in feature.hooks[-1]]
+HOOKS = [
+    (row.feature, row.owner, name)
+    for row in hooks.TABLE
+    if row.owner in ("InputProcessor", "Renderer", "SamplingParams") and row.since <= hooks.RELEASE
+    for name in row.names.split()
+]
 
 
 def copy_of(real):
@@ -21,7 +26,7 @@ def copy_of(real):
 @pytest.fixture
 def llm(monkeypatch):
     """The installed release's attributes, on objects that they can be deleted from."""
-    monkeypatch.setattr(hooks, "SamplingParams", copy_of(SamplingParams))
+    monkeypatch.setattr(frontend, "SamplingParams", copy_of(SamplingParams))
     return SimpleNamespace(
         renderer=copy_of(BaseRenderer),
         input_processor=SimpleNamespace(structured_outputs_config="vLLM's"),
@@ -29,29 +34,19 @@ def llm(monkeypatch):
     )
 
 
-def load(llm):
-    log = []
-    compat.frontend.skip_constraint_validation(llm)
-    compat.tokenizers.render_large_prompts_aside(llm)
-    hooks.check(llm, log.append)
-    return log
-
-
 def test_the_installed_release_has_them_all(llm):
-    assert load(llm) == []
+    assert take_over_front_end(llm) == {}
     assert llm.input_processor.structured_outputs_config is None
     assert llm.renderer.render_messages_async is not BaseRenderer.render_messages_async
 
 
-@pytest.mark.parametrize(("path", "required"), HOOKS)
-def test_each_missing_hook_is_named_and_never_created(llm, path, required):
-    root, name = path.split(".")
-    owner = hooks.SamplingParams if root == "SamplingParams" else getattr(llm, root)
-    delattr(owner, name)
-    if required:
-        with pytest.raises(SetupError, match=path):
-            load(llm)
+@pytest.mark.parametrize(("feature", "owner", "name"), HOOKS)
+def test_each_missing_hook_is_named_and_never_created(llm, feature, owner, name):
+    holder = frontend.owners(llm)[owner]
+    delattr(holder, name)
+    if feature == Feature.CONSTRAINTS:
+        with pytest.raises(SetupError, match=f"{owner}.{name}"):
+            take_over_front_end(llm)
     else:
-        (line,) = load(llm)
-        assert " is off: " in line and path in line
-    assert not hasattr(owner, name)
+        assert f"{owner}.{name}" in take_over_front_end(llm)[feature]
+    assert not hasattr(holder, name)
