@@ -158,7 +158,8 @@ def load_as_a_new_release(sabotage):
     from triton_stencil.launch.triton import ENGINE_DEFAULTS
 
     os.environ |= ENGINE_DEFAULTS | {"SABOTAGE": sabotage, "VLLM_USE_V2_MODEL_RUNNER": "0"}
-    os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
+    # The worker then runs in the engine core's process, which saves starting one more.
+    os.environ |= {"VLLM_WORKER_MULTIPROC_METHOD": "spawn", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
     from triton_stencil.compat import hooks
     from triton_stencil.engine import features, self_test
     from triton_stencil.engine.settings import OwnSettings, Settings
