@@ -42,6 +42,7 @@ def test_no_packages_import_each_other():
     [
         ("vllm.", {"plugin", "compat", "engine", "structured"}),
         (("vllm.v1.core", "vllm.v1.worker", "vllm.v1.request", "vllm.v1.engine.core"), {"plugin"}),
+        ("vllm.v1", {"plugin", "compat"}),
         ("triton_stencil.plugin", {"plugin"}),
         ("triton_python_backend_utils", {"backend", "model"}),
     ],

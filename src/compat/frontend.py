@@ -5,11 +5,24 @@ from itertools import islice
 from typing import Any
 
 from vllm.sampling_params import SamplingParams
+from vllm.usage.usage_lib import UsageContext
+from vllm.v1.engine.async_llm import AsyncLLM
 
 from triton_stencil.compat import hooks
 from triton_stencil.compat.errors import is_refusal
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.vocabulary import Vocabulary
+
+
+def start_engine(arguments: Any, stat_loggers: Any) -> Any:
+    """A new `AsyncLLM`. Blocks until its model has loaded."""
+    context = UsageContext.OPENAI_API_SERVER  # It picks a server's batch limits.
+    return AsyncLLM.from_engine_args(arguments, usage_context=context, stat_loggers=stat_loggers)
+
+
+async def call_core(llm: Any, method: str, *arguments: Any) -> Any:
+    """Call a method of the engine core, between two of its steps."""
+    return await llm.engine_core.call_utility_async(method, *arguments)
 
 
 def _input_processor(llm: Any) -> Any:
@@ -20,6 +33,7 @@ def _input_processor(llm: Any) -> Any:
 def owners(llm: Any) -> dict[str, Any]:
     """What the hooks of Triton's stub belong to."""
     found = {"InputProcessor": _input_processor(llm), "SamplingParams": SamplingParams}
+    found["EngineCoreClient"] = getattr(llm, "engine_core", None)
     # In 0.11 and 0.13 there is no renderer, and we render and tokenize in threads ourselves.
     return found | ({"Renderer": llm.renderer} if hasattr(llm, "renderer") else {})
 

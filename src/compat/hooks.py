@@ -34,6 +34,7 @@ class Hooks:
 CONSTRAINTS, JUMPS, DRAFTS = Feature.CONSTRAINTS, Feature.JUMPS, Feature.DRAFTS
 TABLE = [
     # In Triton's stub.
+    Hooks(CONSTRAINTS, "EngineCoreClient", "call_utility_async"),
     Hooks(CONSTRAINTS, "InputProcessor", "structured_outputs_config", since=(0, 24)),
     Hooks(CONSTRAINTS, "SamplingParams", "verify", since=(0, 24)),
     Hooks(CONSTRAINTS, "SamplingParams", "update_from_tokenizer"),

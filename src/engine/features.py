@@ -46,12 +46,12 @@ class Features:
     async def turn_on(self, llm: Any) -> None:
         """Raises `SetupError` if constraints cannot be enforced, and `SelfTestCrash`."""
         of_front_end = take_over_front_end(llm)
-        obstacles: dict[str, str] = await llm.engine_core.call_utility_async(ATTACH)
+        obstacles: dict[str, str] = await frontend.call_core(llm, ATTACH)
         _require_constraints(obstacles.pop(Feature.CONSTRAINTS))
         while self._untested and self._untested[0] in self._usable(obstacles):
             await self._try(llm, self._untested.pop(0), obstacles)
         usable = self._usable(obstacles)
-        await llm.engine_core.call_utility_async(USE, usable)
+        await frontend.call_core(llm, USE, usable)
         for feature, why in (of_front_end | obstacles | self._failed).items():
             if why:
                 logger.info("Off: %s, because %s.", feature, why)
@@ -63,10 +63,10 @@ class Features:
         return [feature for feature, why in obstacles.items() if not why and feature not in off]
 
     async def _try(self, llm: Any, feature: Feature, obstacles: dict[str, str]) -> None:
-        await llm.engine_core.call_utility_async(USE, [])
+        await frontend.call_core(llm, USE, [])
         plain = await self_test.answer(llm, logprobs=True)
         tried = [usable for usable in self._usable(obstacles) if usable not in self._untested]
-        await llm.engine_core.call_utility_async(USE, tried)
+        await frontend.call_core(llm, USE, tried)
         self._failed[feature] = f"the self-test failed on vLLM {vllm.__version__}"
         # A request for logprobs does not jump. It gets its forced tokens as drafts.
         kinds = (False, True) if feature == Feature.DRAFTS else (False,)

@@ -1,7 +1,6 @@
 """Compiles constraints and runs final checks without blocking the event loop."""
 
 import asyncio
-import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -77,7 +76,7 @@ class Plans:
         try:
             await _in_thread(self._check_threads, lambda: self._pool.check(spec.constraint, text))
         except Violation as error:
-            keyword = _broken_keyword(str(error), spec.constraint)
+            keyword = error.keyword or spec.constraint.kind
             raise Violation(f"{spec.field}: {error}", keyword) from None
         except InvalidRequest as error:
             raise type(error)(f"{spec.field}: {error}") from None
@@ -110,13 +109,6 @@ class Plans:
         for threads in (self._compile_threads, self._check_threads):
             threads.shutdown(wait=False, cancel_futures=True)
         self._pool.close()
-
-
-def _broken_keyword(message: str, constraint: Constraint) -> str:
-    """The schema keyword that a violation names, or the constraint's kind. Safe to log."""
-    # The message also quotes the answer, so only a word that is in the schema too will do.
-    named = re.findall(r"breaks `([\w$]+)` at ", message)
-    return next((word for word in named if f'"{word}"' in constraint.source), constraint.kind)
 
 
 async def _in_thread(threads: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:

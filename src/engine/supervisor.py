@@ -5,9 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from vllm.usage.usage_lib import UsageContext
-from vllm.v1.engine.async_llm import AsyncLLM
-
 from triton_stencil import compat
 from triton_stencil.engine.features import Features, SelfTestCrash
 from triton_stencil.engine.settings import Settings
@@ -57,7 +54,7 @@ class Supervisor:
 
     async def collect_counters(self) -> None:
         """Add what the engine process has counted to the tally."""
-        totals, levels = await self.llm.engine_core.call_utility_async(READ_COUNTERS)
+        totals, levels = await compat.frontend.call_core(self.llm, READ_COUNTERS)
         for name, total in totals.items():
             self._tally.add(f"stencil:{name}_total", total - self._counted.get(name, 0))
         self._counted = totals
@@ -72,11 +69,7 @@ class Supervisor:
     async def _launch_once(self) -> None:
         loggers = stat_loggers(self._tally) if self._settings.reports_vllm_metrics else None
         llm = await asyncio.to_thread(
-            lambda: AsyncLLM.from_engine_args(
-                self._settings.engine_arguments(),
-                usage_context=UsageContext.OPENAI_API_SERVER,  # It picks a server's batch limits.
-                stat_loggers=loggers,
-            )
+            lambda: compat.frontend.start_engine(self._settings.engine_arguments(), loggers)
         )
         try:
             if compat.frontend.is_diffusion(llm.vllm_config):
@@ -85,7 +78,7 @@ class Supervisor:
                 compat.compiling.stop_compiling()  # Some models' image processors would, here.
             await self._features.turn_on(llm)
             # The steps of the self-test are not counted.
-            self._counted, _ = await llm.engine_core.call_utility_async(READ_COUNTERS)
+            self._counted, _ = await compat.frontend.call_core(llm, READ_COUNTERS)
         except BaseException:
             await asyncio.to_thread(llm.shutdown)
             raise

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from support.server import serving
+from support.server import GPU_SHARE, serving
 from triton_stencil.launch.triton import write_model
 
 # The worker runs inside the engine's process, as on one GPU, which saves each load 15 s.
@@ -26,7 +26,7 @@ def triton(tmp_path_factory, repository):
 @pytest.fixture(scope="package")
 def deploy(triton, repository):
     def loaded(name, settings, config="", files=None):
-        write_model(repository, settings, name, config)
+        write_model(repository, GPU_SHARE | settings, name, config)
         for file, text in (files or {}).items():
             (repository / name / "1" / file).write_text(text)
         return triton.loaded(name)

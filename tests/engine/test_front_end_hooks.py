@@ -5,16 +5,18 @@ from types import SimpleNamespace
 import pytest
 from vllm.renderers.base import BaseRenderer
 from vllm.sampling_params import SamplingParams
+from vllm.v1.engine.core_client import AsyncMPClient
 
 from triton_stencil.compat import frontend, hooks
 from triton_stencil.engine.features import take_over_front_end
 from triton_stencil.errors import SetupError
 from triton_stencil.protocol import Feature
 
+OWNERS = ("EngineCoreClient", "InputProcessor", "Renderer", "SamplingParams")
 HOOKS = [
     (row.feature, row.owner, name)
     for row in hooks.TABLE
-    if row.owner in ("InputProcessor", "Renderer", "SamplingParams") and row.since <= hooks.RELEASE
+    if row.owner in OWNERS and row.since <= hooks.RELEASE
     for name in row.names.split()
 ]
 
@@ -28,6 +30,7 @@ def llm(monkeypatch):
     """The installed release's attributes, on objects that they can be deleted from."""
     monkeypatch.setattr(frontend, "SamplingParams", copy_of(SamplingParams))
     return SimpleNamespace(
+        engine_core=copy_of(AsyncMPClient),
         renderer=copy_of(BaseRenderer),
         input_processor=SimpleNamespace(structured_outputs_config="vLLM's"),
         model_config=SimpleNamespace(max_model_len=8),

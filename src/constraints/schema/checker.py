@@ -71,7 +71,8 @@ def _violation(error: jsonschema_rs.ValidationError, standard: StandardSchema | 
     keyword = "pattern" if keyword == OUR_PATTERN else keyword
     return Violation(
         f"the output at {_pointer(error.instance_path)} breaks `{keyword}` at "
-        f"{_pointer([*path, keyword])}: {_shortened(error.message)}"
+        f"{_pointer([*path, keyword])}: {_shortened(error.message)}",
+        str(keyword),
     )
 
 
