@@ -19,7 +19,7 @@ from vllm.v1.engine.core import EngineCore
 from triton_stencil import compat
 from triton_stencil.plugin import survey, worker
 from triton_stencil.plugin.drafting import Drafting
-from triton_stencil.plugin.grammars import GrammarRouter
+from triton_stencil.plugin.router import GrammarRouter
 from triton_stencil.protocol import ATTACH, KEY, READ_COUNTERS, USE, DecodingSettings, Feature
 
 
