@@ -43,11 +43,11 @@ def test_the_generation_config_holds_for_chat_and_its_override_for_all(server):
 
 
 def test_thoughts_are_free_and_the_answer_is_not(server):
-    steps = server.settled("stencil:model_steps_total")
+    jumped = server.settled("stencil:tokens_jumped_total")
     answer = server.chat("Hi", guided_json=TICKET, **THOUGHTFUL)
     assert answer["reasoning"] == "a"
     jsonschema.validate(json.loads(answer["text_output"]), TICKET)
-    assert server.settled("stencil:model_steps_total") - steps < 14
+    assert server.settled("stencil:tokens_jumped_total") - jumped > 10
 
 
 def test_thoughts_that_the_template_opens(server):
