@@ -29,6 +29,12 @@ class Hooks:
     names: str  # With spaces between them.
     # Earlier releases may lack these, along with the behaviour that they belong to.
     since: Release = OLDEST
+    # From this release on they may be gone, and nothing needs them if they are.
+    dropped_in: Release | None = None
+
+    @property
+    def is_expected(self) -> bool:
+        return self.since <= RELEASE and not (self.dropped_in and self.dropped_in <= RELEASE)
 
 
 CONSTRAINTS, JUMPS, DRAFTS = Feature.CONSTRAINTS, Feature.JUMPS, Feature.DRAFTS
@@ -43,8 +49,8 @@ TABLE = [
     Hooks(Feature.SHARED_PARAMS, "SamplingParams", "skip_clone", since=(0, 24)),
     # In the engine core and its workers.
     Hooks(CONSTRAINTS, "EngineCore", "collective_rpc structured_output_manager"),
-    Hooks(CONSTRAINTS, "StructuredOutputManager", "backend enable_in_reasoning grammar_init"),
-    Hooks(CONSTRAINTS, "StructuredOutputManager", "tokenizer"),
+    Hooks(CONSTRAINTS, "StructuredOutputManager", "enable_in_reasoning grammar_init tokenizer"),
+    Hooks(CONSTRAINTS, "StructuredOutputManager", "backend", dropped_in=(0, 33)),
     Hooks(CONSTRAINTS, "Scheduler", "_update_request_with_output get_request_counts"),
     Hooks(CONSTRAINTS, "Scheduler", "kv_cache_manager vllm_config"),
     Hooks(CONSTRAINTS, "KVCacheManager", "usage"),
@@ -103,7 +109,7 @@ def missing(owners: Mapping[str, Any]) -> dict[Feature, str]:
     """
     absent: dict[Feature, list[str]] = {}
     for row in TABLE:
-        if row.owner in owners and row.since <= RELEASE:
+        if row.owner in owners and row.is_expected:
             for name in _absent_names(owners[row.owner], row.names):
                 absent.setdefault(row.feature, []).append(f"{row.owner}.{name}")
     return {f: f"vLLM {vllm.__version__} has no {', '.join(names)}" for f, names in absent.items()}

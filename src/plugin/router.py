@@ -43,7 +43,8 @@ class GrammarRouter:
         vocabulary.build_indexes()
 
     def take_over(self, manager: Any) -> None:
-        manager.backend = self
+        if hasattr(manager, "backend"):  # It allocates the masks. In 0.36 the manager does that.
+            manager.backend = self
         manager.enable_in_reasoning = True  # Some models bring a parser that would hold masks back.
         manager.grammar_init = self.grammar_init
 

@@ -25,9 +25,9 @@ PROBE_BACKENDS = frozenset(
         "TritonMLABackend",
     }
 )
-# Models from elsewhere may go round the backend with a kernel of their own. Flint does in 0.36,
-# as do those with a `monokernel`, and such kernels read the KV before it is written.
-PROBE_MODELS = "vllm.model_executor."
+# Attention layers from these packages only call the backend. Others may bring a kernel that reads
+# the KV before it is written, as Flint and those with a `monokernel` do in 0.36.
+PROBE_MODELS = ("vllm.model_executor.", "transformers.models.")
 FEW_LOGITS_MODELS = (
     "LlamaForCausalLM",
     "MistralForCausalLM",

@@ -16,7 +16,7 @@ OWNERS = ("EngineCoreClient", "InputProcessor", "Renderer", "SamplingParams")
 HOOKS = [
     (row.feature, row.owner, name)
     for row in hooks.TABLE
-    if row.owner in OWNERS and row.since <= hooks.RELEASE
+    if row.owner in OWNERS and row.is_expected
     for name in row.names.split()
 ]
 

@@ -95,7 +95,9 @@ def attach(llm):
     from triton_stencil.plugin import scheduler
 
     core = llm.engine_core.engine_core
-    scheduler.use(core, [feature for feature, why in scheduler.attach(core).items() if not why])
+    obstacles = scheduler.attach(core)
+    assert not obstacles["constraints"], obstacles
+    scheduler.use(core, [feature for feature, why in obstacles.items() if not why])
 
 
 def stencil_engine(settings, **own):

@@ -71,7 +71,7 @@ def obstacles_without_each_hook():
     # The survey would otherwise make a new request, which has all its attributes.
     with patch.object(survey, "_blank_request", lambda: owners["Request"]):
         for row in hooks.TABLE:
-            if row.owner in owners and row.since <= hooks.RELEASE:
+            if row.owner in owners and row.is_expected:
                 for name in row.names.split():
                     with _without(owners[row.owner], name):
                         found.append((row.feature, f"{row.owner}.{name}", obstacles()))
