@@ -20,7 +20,7 @@ def accept_resent_requests(runner: Any) -> None:
     def update_with_resent(step: SchedulerOutput) -> Any:
         for data in step.scheduled_new_reqs:
             # vLLM 0.11 has no such field, and there nothing is sent again.
-            if tokens := vars(data).get("prefill_token_ids"):
+            if tokens := getattr(data, "prefill_token_ids", None):
                 outputs[data.req_id] = tokens[len(data.prompt_token_ids) :]
                 batch.remove_request(data.req_id)
                 runner.requests.pop(data.req_id, None)

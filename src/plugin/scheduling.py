@@ -53,6 +53,6 @@ def with_more_masks(masks: GrammarOutput, request_ids: list[str], rows: list[Any
         "grammar_bitmask": np.vstack([masks.grammar_bitmask, *rows]),
     }
     # Of the releases tested, only 0.32 has this list. It has an entry for each request.
-    if (counts := vars(masks).get("num_acceptable_drafts")) is not None:
+    if (counts := getattr(masks, "num_acceptable_drafts", None)) is not None:
         changes["num_acceptable_drafts"] = counts + [0] * len(rows)
     return dataclasses.replace(masks, **changes)
