@@ -74,8 +74,8 @@ async def from_engine(
 
 
 def retracted(tokens: list[int], stop_reason: object) -> Retraction | None:
-    """The retraction that a stop reason asks for, if it asks for one."""
+    """The retraction that a stop reason asks for, if it asks for one. `tokens` end in EOS."""
     if not (isinstance(stop_reason, str) and stop_reason.startswith(RETRACT)):
         return None
     count, refused = map(int, stop_reason.removeprefix(RETRACT).split())
-    return Retraction(tokens[: len(tokens) - count], count, refused)
+    return Retraction(tokens[: -1 - count], count, refused)

@@ -44,10 +44,14 @@ class Constrained(Scheduler):
             stopped = False
             if valid:
                 valid, stopped = super()._update_request_with_output(request, valid, **options)
-            if not stopped:
-                request.status = RequestStatus.FINISHED_STOPPED
-                request.stop_reason = grammar.stop_reason(sampled[len(valid)])
-            return valid, True
+            if stopped:
+                return valid, True
+            request.status = RequestStatus.FINISHED_STOPPED
+            request.stop_reason = grammar.stop_reason(sampled[len(valid)])
+            # The end token stands in for the refused one. vLLM 0.11 and 0.13 would never tell the
+            # client of a request that stops without a token.
+            grammar.unreported += 1
+            return [*valid, self.vocabulary.eos], True
         tokens, stopped = super()._update_request_with_output(request, valid, **options)
         return tokens, settle_ending(request, grammar, stopped)
 

@@ -1,6 +1,5 @@
 """Where a grammar allows only a few tokens, only their logits are computed."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ class LateLogits:
     def _compute(
         self, states: Any, masks: GrammarOutput | None
     ) -> tuple[Any, GrammarOutput | None]:
-        """The logits, and those of the masks that are still to be applied to them."""
+        """The logits, and the masks if they are still to be applied."""
         if masks is None:
             return self._all_logits(states), None
         ids, bits = np.array(masks.structured_output_request_ids, object), masks.grammar_bitmask
@@ -51,9 +50,8 @@ class LateLogits:
         logits.numpy()[np.ix_(rows, tokens)] = self._few_logits(states[rows], tokens, bits[narrow])
         if others := sorted({*range(len(states))} - {*rows}):
             logits[others] = self._all_logits(states[others]).float()
-        left: dict[str, Any]
-        left = {"structured_output_request_ids": [*ids[~narrow]], "grammar_bitmask": bits[~narrow]}
-        return logits, None if narrow.all() else dataclasses.replace(masks, **left)
+        # All masks or none: on a CPU, vLLM 0.11 and 0.13 end the engine if only some rows have one.
+        return logits, None if narrow.all() else masks
 
     def _few_logits(self, states: Any, tokens: Any, bits: Any) -> Any:
         products = states.float() @ self._weights[tokens].float().T
