@@ -41,9 +41,9 @@ class Answer:
         Raises if the engine gave up on the answer: `DeadEnd` where another attempt may succeed.
         """
         tokens, stop = output.tokens, output.stop_reason
-        has_end_token = output.finish_reason == "stop" and not isinstance(stop, str)
-        text_tokens = tokens[:-1] if has_end_token else tokens
         failure = self._failure(output) if output.finish_reason else None
+        has_end_token = output.finish_reason == "stop" and (failure or not isinstance(stop, str))
+        text_tokens = tokens[:-1] if has_end_token else tokens
         if self._reader:
             delta = self._reader.read(text_tokens, last=bool(output.finish_reason and not failure))
             self._stop = self._reader.stop
