@@ -5,7 +5,7 @@ import sys
 import openai
 import pytest
 
-from triton_stencil.cli.install import ENTRY_POINT
+from triton_stencil.launch.install import ENTRY_POINT
 from triton_stencil.launch.processes import free_ports, running
 
 
