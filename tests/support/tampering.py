@@ -144,7 +144,8 @@ def _sabotage(kind):
     def spoil(runner, step):
         for data in step.scheduled_new_reqs:
             is_probe = data.req_id.startswith("stencil-probe")
-            if data.prefill_token_ids and is_probe == (kind == "probes"):
+            # Not the prefill too: a request that is in the wrong block throughout is unharmed.
+            if data.num_computed_tokens and is_probe == (kind == "probes"):
                 if kind == "crash":
                     raise ZeroDivisionError
                 data.block_ids = tuple([0] * len(ids) for ids in data.block_ids)
