@@ -5,7 +5,7 @@ from typing import Any
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import RequestStatus
 
-from triton_stencil.plugin import scheduling
+from triton_stencil.plugin import blocks, scheduling
 from triton_stencil.plugin.constrained import Constrained, settle_ending
 from triton_stencil.plugin.grammars import RequestGrammar, grammar_of
 from triton_stencil.plugin.views import Request, SchedulerOutput
@@ -57,6 +57,8 @@ class JumpForward(Constrained):
         if Feature.JUMPS in self.features:
             self._update_new_requests(step)
         self.finish_scheduling(step)
+        if Feature.JUMPS in self.features:
+            blocks.zero_late_blocks(self, step)
 
     def _update_new_requests(self, step: SchedulerOutput) -> None:
         new = step.scheduled_new_reqs
@@ -132,9 +134,8 @@ class JumpForward(Constrained):
     def _can_overtake(self, request: Request, options: dict[str, Any]) -> bool:
         # It may have ended, or been preempted while the step ran.
         runs = request.status == RequestStatus.RUNNING and not options.get("is_stale")
-        return runs and (
-            not request.num_output_placeholders or Feature.EARLY_JUMPS in self.features
-        )
+        in_time = not request.num_output_placeholders or Feature.EARLY_JUMPS in self.features
+        return runs and in_time and scheduling.can_change_what_follows(self, request)
 
     def _overtake(self, request: Request, computed: int) -> None:
         """Drop the steps in flight, and have the request sent to the workers again."""
@@ -162,9 +163,7 @@ class JumpForward(Constrained):
 
     def reserve(self, request: Request, step: SchedulerOutput, extra: int) -> bool:
         """Find KV slots for `extra` tokens beyond those that the step has for the request."""
-        scheduled = step.num_scheduled_tokens[request.request_id]
-        manager = self.kv_cache_manager
-        return manager.allocate_slots(request, scheduled, num_lookahead_tokens=extra) is not None
+        return blocks.reserve(self, request, step.num_scheduled_tokens[request.request_id], extra)
 
 
 def samples_next(request: Request, step: SchedulerOutput) -> bool:

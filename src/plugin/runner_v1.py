@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from vllm.distributed import get_pp_group
 
+from triton_stencil.compat.hooks import if_present
 from triton_stencil.plugin.views import SchedulerOutput
 
 
@@ -24,6 +25,9 @@ def accept_resent_requests(runner: Any) -> None:
                 outputs[data.req_id] = tokens[len(data.prompt_token_ids) :]
                 batch.remove_request(data.req_id)
                 runner.requests.pop(data.req_id, None)
+                # After a preemption, its recurrent state is not in the block where it last was.
+                if state_blocks := if_present(runner, "mamba_state_idx"):
+                    state_blocks.pop(data.req_id, None)
         return update_states(step)
 
     def add_with_output(state: Any) -> Any:

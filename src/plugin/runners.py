@@ -11,6 +11,8 @@ RUNNERS = {
     "vllm.v1.worker.gpu.model_runner.GPUModelRunner": "ModelRunnerV2",
     "vllm.v1.worker.cpu.model_runner.CPUModelRunner": "ModelRunnerV2",
 }
+# These keep all of a request's state in the KV cache, and go on from it with any number of tokens.
+RECURRENT_LAYERS = ("MambaMixer2", "ShortConv", "QwenGatedDeltaNetAttention")
 # These write the KV of all of a step's rows before any row attends, which a probe relies on.
 PROBE_BACKENDS = frozenset(
     {
@@ -28,6 +30,32 @@ PROBE_BACKENDS = frozenset(
 # Attention layers from these packages only call the backend. Others may bring a kernel that reads
 # the KV before it is written, as Flint and those with a `monokernel` do in 0.36.
 PROBE_MODELS = ("vllm.model_executor.", "transformers.models.")
+# The same for DeepSeek V3.2 and V4 on NVIDIA's GPUs, as of 0.36. Their indexers and compressors
+# keep each token's state in a slot of its own, and also write a whole step before they read.
+SPARSE_BACKENDS = frozenset(
+    {
+        "DeepseekV32IndexerBackend",
+        "FlashAttnMLASparseBackend",
+        "FlashAttnMLASparseFA4Backend",
+        "FlashInferMLASparseSM120Backend",
+        "FlashInferMLASparseSM90Backend",
+        "FlashInferMLASparseTRTLLMBackend",
+        "FlashMLASparseBackend",
+        "CompressorBackend",
+        "DeepseekSparseSWAFlashInferBackend",
+        "DeepseekSparseSWAFlashMLABackend",
+        "DeepseekV4FlashInferMLASparseBackend",
+        "DeepseekV4FlashMLABackend",
+        "DeepseekV4IndexerBackend",
+    }
+)
+SPARSE_MODELS = (
+    "vllm.models.deepseek_v32.attention.",
+    "vllm.models.deepseek_v32.nvidia.",
+    "vllm.models.deepseek_v4.attention.",
+    "vllm.models.deepseek_v4.compressor.",
+    "vllm.models.deepseek_v4.nvidia.",
+)
 FEW_LOGITS_MODELS = (
     "LlamaForCausalLM",
     "MistralForCausalLM",
@@ -48,9 +76,11 @@ def obstacles(runner: Any) -> dict[str, str]:
         return {Feature.JUMPS: unknown, Feature.DRAFTS: unknown}
     missing = hooks.missing(owners(runner, version))
     found: dict[str, str] = {
-        Feature.JUMPS: missing.get(Feature.JUMPS, ""),
-        Feature.DRAFTS: missing.get(Feature.DRAFTS) or _obstacle_to_probes(runner),
+        Feature.JUMPS: missing.get(Feature.JUMPS) or _obstacle_to_jumps(runner)
     }
+    found[Feature.DRAFTS] = (
+        found[Feature.JUMPS] or missing.get(Feature.DRAFTS) or _obstacle_to_probes(runner)
+    )
     if version == "ModelRunnerV1" and runner.device.type == "cpu":
         found[Feature.CPU_FIXES] = missing.get(Feature.CPU_FIXES, "")
         if _is_plain_decoder(runner):
@@ -66,13 +96,21 @@ def owners(runner: Any, version: str) -> dict[str, Any]:
     return found
 
 
+def _obstacle_to_jumps(runner: Any) -> str:
+    for module in runner.get_model().modules():
+        if hasattr(module, "get_state_shape") and type(module).__name__ not in RECURRENT_LAYERS:
+            return f"the recurrent layer {_class_name(module)} is not known to be safe"
+    return ""
+
+
 def _obstacle_to_probes(runner: Any) -> str:
     backends = {group.backend.__name__ for groups in runner.attn_groups for group in groups}
-    if not backends or not backends <= PROBE_BACKENDS:
+    known = PROBE_BACKENDS | SPARSE_BACKENDS if hooks.RELEASE >= (0, 36) else PROBE_BACKENDS
+    if not backends or not backends <= known:
         return f"the attention backend {', '.join(sorted(backends))} is not known to be safe"
     for module in runner.get_model().modules():
         attends = any(hasattr(child, "get_attn_backend") for child in module.children())
-        if attends and not _class_name(module).startswith(PROBE_MODELS):
+        if attends and not _class_name(module).startswith(PROBE_MODELS + SPARSE_MODELS):
             return f"the attention layer {_class_name(module)} is not known to be safe"
     return ""
 

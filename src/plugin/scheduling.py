@@ -30,9 +30,19 @@ def as_new_request(scheduler: Scheduler, request: Request) -> NewRequestData:
 def can_add_tokens(scheduler: Scheduler) -> bool:
     """Whether a step can take more tokens after vLLM has scheduled it.
 
-    By then vLLM has listed the blocks that it must zero, and set slots aside for a speculator.
+    By then vLLM has set slots aside for a speculator.
     """
-    return not (if_present(scheduler, "needs_kv_cache_zeroing") or scheduler.num_lookahead_tokens)
+    return not scheduler.num_lookahead_tokens
+
+
+def can_change_what_follows(scheduler: Scheduler, request: Request) -> bool:
+    """Whether the tokens after the request's present ones may be other than those sampled.
+
+    A step in flight may have computed the next one already. Its KV can be overwritten, but a
+    recurrent state cannot be rewound.
+    """
+    is_ahead = request.num_computed_tokens > request.num_tokens
+    return not (is_ahead and if_present(scheduler, "has_mamba_layers"))
 
 
 def is_stale(request: Request) -> bool:

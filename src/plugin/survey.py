@@ -14,6 +14,8 @@ from triton_stencil.protocol import KEY, DecodingSettings, Feature
 
 # Kinds of KV cache in which the KV of a request's tokens is its whole state.
 PLAIN_CACHES = ("FullAttention", "MLAAttention", "SlidingWindow", "ChunkedLocalAttention")
+# The state of Mamba, short convolutions and Gated DeltaNet alike.
+RECURRENT_CACHE = "Mamba"
 
 
 def obstacles(core: Any) -> dict[str, str]:
@@ -69,6 +71,7 @@ def owners(core: Any) -> dict[str, Any]:
         "NewRequestData": find(f"{outputs}:NewRequestData"),
         "GrammarOutput": find(f"{outputs}:GrammarOutput"),
         "ModelRunnerOutput": find("vllm.v1.outputs:ModelRunnerOutput"),
+        "CacheConfig": find("vllm.config:CacheConfig"),
         "MultiModalConfig": find("vllm.config:MultiModalConfig"),
         "ParallelConfig": find("vllm.config:ParallelConfig"),
     }
@@ -98,19 +101,37 @@ def _obstacle_to_jumps(settings: DecodingSettings, scheduler: Constrained) -> st
     config = scheduler.vllm_config
     media = config.model_config.multimodal_config
     kinds = _kinds_of_cache(scheduler.kv_cache_config)
+    unknown = sorted(kinds - {*PLAIN_CACHES, RECURRENT_CACHE})
     # Past the first, each keeps state about a request that sending it to a worker again upsets.
-    return _first(
+    obstacle = _first(
         {
             "model.json turns it off": not settings.jump_forward,
             "model.json names a scheduler_cls": settings.user_scheduler,
-            "the model has recurrent or cross-attention layers": not kinds
-            or not kinds.issubset(PLAIN_CACHES),
+            "the model has no KV cache": not kinds,
+            f"the {', '.join(unknown)} KV cache is not known to be safe": unknown,
             "pipeline parallelism is in use": config.parallel_config.pipeline_parallel_size > 1,
             "a KV connector is in use": config.kv_transfer_config is not None,
             "images are cached in shared memory": media and media.mm_processor_cache_type == "shm",
             "custom logits processors are in use": config.model_config.logits_processors,
         }
     )
+    return obstacle or (_obstacle_to_recurrent_jumps(scheduler) if RECURRENT_CACHE in kinds else "")
+
+
+def _obstacle_to_recurrent_jumps(scheduler: Constrained) -> str:
+    config = scheduler.vllm_config
+    obstacle = _first(
+        {
+            "vLLM is older than 0.32": hooks.RELEASE < (0, 32),
+            # With these two, a worker holds part of the state, and drops it with the request.
+            "model.json names a speculative_config": config.speculative_config is not None,
+            "use_replayssm is on": hooks.if_present(config.cache_config, "use_replayssm"),
+            # A jump's first chunk could be rounded down to nothing, at every step.
+            "batch invariance is on": (hooks.if_present(scheduler, "prefill_chunk_alignment") or 1)
+            > 1,
+        }
+    )
+    return obstacle and f"the model has recurrent layers and {obstacle}"
 
 
 def _obstacle_to_drafts(settings: DecodingSettings, scheduler: Constrained) -> str:
@@ -121,7 +142,9 @@ def _obstacle_to_drafts(settings: DecodingSettings, scheduler: Constrained) -> s
         {
             "model.json turns them off": not settings.drafts,
             "model.json names a speculative_config": config.speculative_config is not None,
-            "the KV cache zeroes new blocks": not scheduling.can_add_tokens(scheduler),
+            "a probe would advance the model's recurrent state": RECURRENT_CACHE
+            in _kinds_of_cache(scheduler.kv_cache_config),
+            "vLLM sets KV slots aside for drafts": not scheduling.can_add_tokens(scheduler),
             "micro-batching is in use": parallel.enable_dbo
             or hooks.if_present(parallel, "use_ubatching"),
             "context parallelism is in use": parallel.decode_context_parallel_size > 1

@@ -58,6 +58,7 @@ class SchedulerOutput(Protocol):
     num_scheduled_tokens: dict[str, int]
     total_num_scheduled_tokens: int
     scheduled_spec_decode_tokens: dict[str, list[int]]
+    new_block_ids_to_zero: list[int] | None
 
 
 class GrammarOutput(Protocol):
@@ -85,6 +86,7 @@ class KVCacheManager(Protocol):
     ) -> object | None: ...
     def get_block_ids(self, request_id: str) -> tuple[list[int], ...]: ...
     def get_blocks(self, request_id: str) -> Any: ...
+    def take_new_block_ids(self) -> list[int]: ...
 
 
 class Scheduler:
