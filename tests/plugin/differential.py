@@ -32,16 +32,34 @@ from support.engines import (
     stencil_engine,
     stock_engine,
 )
-from support.scenarios import ABORTS, BLOCK, CONTEXT, FOLLOW_UP, FOLLOWED_UP, ONE_BY_ONE, SCENARIOS
+from support.models import HYBRIDS, random_model
+from support.scenarios import (
+    ABORTS,
+    AT_ONCE,
+    BLOCK,
+    CONTEXT,
+    FOLLOW_UP,
+    FOLLOWED_UP,
+    RANDOM_SCENARIOS,
+    SCENARIOS,
+)
 from support.schemas import chat
 from support.server import GPU_SHARE, MODEL, ON_GPU
 from triton_stencil.bench.workloads import read_workloads
 from triton_stencil.launch.triton import ENGINE_DEFAULTS
 
+# Tells a pipeline's workers what to emulate. Each is spawned, and so imports this file first.
+WORKERS = "DIFFERENTIAL_WORKERS"
 # How far two logprobs may be apart. A bfloat16 logit between 16 and 32 is a multiple of 0.125.
 TOLERANCE = {"float32": 2e-3, "bfloat16": 0.5}
 # How many tokens plain decoding ranks at each place, where near ties are allowed.
 RANKED = 20
+# "dense" keeps a recurrent state for every block.
+CACHES = {
+    "default": {},
+    "dense": {"prefix_cache_retention_interval": None},
+    "off": {"enable_prefix_caching": False},
+}
 # The constraints for which vLLM's llguidance backend makes our masks, with its names for them.
 STOCK_CONSTRAINTS = {
     "guided_regex": "regex",
@@ -56,8 +74,11 @@ class Setup:
     runner: str
     model: str
     dtype: str
+    blocks: int
     asynchronous: bool = False
     speculative: bool = False
+    cache: str = "default"
+    stages: int = 1
 
     @property
     def is_exact(self):
@@ -67,7 +88,8 @@ class Setup:
         settings = {"model": self.model, "dtype": self.dtype, "async_scheduling": self.asynchronous}
         # So little room that prefills are chunked and requests preempted.
         settings |= {"max_model_len": CONTEXT, "max_num_batched_tokens": 96, "max_num_seqs": 24}
-        settings |= {"block_size": BLOCK, "num_gpu_blocks_override": 7} | GPU_SHARE
+        settings |= {"block_size": BLOCK, "num_gpu_blocks_override": self.blocks} | GPU_SHARE
+        settings |= CACHES[self.cache] | {"pipeline_parallel_size": self.stages}
         if not self.is_exact:  # A tie is between tokens that the mask allows, after penalties.
             settings["logprobs_mode"] = "processed_logprobs"
         if self.speculative and self.asynchronous:  # "ngram" would turn that off.
@@ -95,7 +117,8 @@ class Setup:
         # We force JSON in the answer's own layout, and under V1 we seed a draw by its position.
         kinds = {key for key in sampling if key.startswith("guided_")}
         needs_ours = not kinds <= STOCK_CONSTRAINTS.keys() or (draws and runner == "v1")
-        return Setup("no jumps" if needs_ours else "stock", runner, self.model, self.dtype)
+        side = "no jumps" if needs_ours else "stock"
+        return Setup(side, runner, self.model, self.dtype, self.blocks)
 
 
 @dataclass(frozen=True)
@@ -227,12 +250,16 @@ class Run:
 
 
 def run_fast(setup, scenarios):
+    if setup.stages > 1:
+        os.environ[WORKERS] = json.dumps([setup.runner, setup.asynchronous])
+        os.environ["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
     emulate_gpu_scheduling(setup.runner, setup.asynchronous)
     engine, rows = Stencil(setup), Counter()
-    (model,) = engine.llm.apply_model(lambda model: model)
-    model.logits_processor.register_forward_pre_hook(
-        lambda _, inputs: rows.update(all_logits=len(inputs[1]))
-    )
+    if setup.stages == 1:
+        (model,) = engine.llm.apply_model(lambda model: model)
+        model.logits_processor.register_forward_pre_hook(
+            lambda _, inputs: rows.update(all_logits=len(inputs[1]))
+        )
 
     def totals():
         return Counter(dataclasses.asdict(engine.scheduler.counters)) + rows
@@ -260,12 +287,15 @@ def run_scenario(engine, setup, name, requests):
         for prompt, sampling in requests
         for choice in range(sampling.get("n", 1))
     ]
-    for batch in [[q] for q in questions] if name in ONE_BY_ONE else [questions]:
-        answered = ask(batch)
-    if name in FOLLOWED_UP:
+    size = AT_ONCE.get(name, len(questions))
+    for start in range(0, len(questions), size):
+        answered = ask(questions[start : start + size])
+        if name not in FOLLOWED_UP:
+            continue
         again = ask([Question(q.prompt + a.tokens, setup.fitted(FOLLOW_UP)) for q, a in answered])
         for (question, _), (_, answer) in zip(answered, again, strict=True):
-            if answer.cached_tokens <= len(question.prompt):
+            crosses = BLOCK / 2 < len(question.prompt) < BLOCK
+            if crosses and caches_answers(engine, setup) and answer.cached_tokens < BLOCK:
                 run.problems.append("no generated token was read from the prefix cache")
     for _ in range(3):  # Steps in flight, and the news of what has finished.
         engine.step()
@@ -274,6 +304,14 @@ def run_scenario(engine, setup, name, requests):
     if engine.scheduler.kv_cache_manager.usage or engine.scheduler.requests:
         run.problems.append("KV blocks or requests were left behind")
     return run
+
+
+def caches_answers(engine, setup):
+    from triton_stencil.compat.hooks import RELEASE
+
+    # Before 0.36, vLLM by default keeps no recurrent state from past the prompt.
+    forgets = setup.cache == "default" and engine.scheduler.has_mamba_layers and RELEASE < (0, 36)
+    return setup.cache != "off" and not forgets
 
 
 def record_plain(setup, batches):
@@ -368,9 +406,12 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runner", choices=["v1", "v2"])
     parser.add_argument("scheduling", choices=["sync", "async"])
-    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
+    parser.add_argument("scenarios", nargs="*")
     parser.add_argument("--speculative", action="store_true")
+    parser.add_argument("--cache", choices=CACHES, default="default", help="the prefix cache")
+    parser.add_argument("--stages", type=int, default=1, help="of pipeline parallelism")
     parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--random", metavar="FAMILY", help="make a small model of this model_type")
     # FlashAttention and FlashInfer refuse float32.
     parser.add_argument("--dtype", choices=TOLERANCE, default="bfloat16" if ON_GPU else "float32")
     parser.add_argument(
@@ -390,19 +431,32 @@ def guided(sampling):
     return sampling | {f"guided_{kind}": source for kind, source in constraint.items()}
 
 
+def set_up(given, records):
+    model = records / given.random if given.random else given.model
+    if given.random and not model.exists():
+        random_model(model, given.random)
+    # Each of a hybrid's two recurrent layers takes up to two blocks for a request.
+    blocks = 17 if given.random in HYBRIDS else 7
+    options = given.scheduling == "async", given.speculative, given.cache, given.stages
+    return Setup("fast", given.runner, str(model), given.dtype, blocks, *options)
+
+
+def chosen_scenarios(given):
+    if given.workloads:
+        workloads = read_workloads(given.workloads, ["structured"])
+        return {w.id: [(chat(w.prompt), guided(w.parameters()))] for w in workloads}
+    known = RANDOM_SCENARIOS if given.random else SCENARIOS
+    return {name: known[name] for name in given.scenarios or known}
+
+
 def main():
     given = parse_arguments()
     os.environ.update(ENGINE_DEFAULTS | os.environ)  # For the engines' processes.
-    asynchronous = given.scheduling == "async"
-    setup = Setup("fast", given.runner, given.model, given.dtype, asynchronous, given.speculative)
-    scenarios = {name: SCENARIOS[name] for name in given.scenarios}
-    if given.workloads:
-        workloads = read_workloads(given.workloads, ["structured"])
-        scenarios = {w.id: [(chat(w.prompt), guided(w.parameters()))] for w in workloads}
-    runs = in_new_process(run_fast, setup, scenarios)
     with tempfile.TemporaryDirectory() as scratch:
         records = given.records or Path(scratch)
         records.mkdir(parents=True, exist_ok=True)
+        setup = set_up(given, records)
+        runs = in_new_process(run_fast, setup, chosen_scenarios(given))
         record_what_is_missing(setup, runs, records)
         results = [{"scenario": name} | judge(setup, run, records) for name, run in runs.items()]
     totals = sum((run.counters for run in runs.values()), Counter())
@@ -413,3 +467,5 @@ def main():
 
 if __name__ == "__main__":
     sys.exit(main())
+elif WORKERS in os.environ:
+    emulate_gpu_scheduling(*json.loads(os.environ[WORKERS]))

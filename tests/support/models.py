@@ -19,6 +19,26 @@ TINY = {
     "tie_word_embeddings": True,
     "torch_dtype": "float32",
 }
+# What `random_model` needs for each kind of recurrent layer. A state must fit in the memory of one
+# block of attention, or vLLM makes the blocks longer.
+HYBRIDS = {
+    "granitemoehybrid": {
+        "layer_types": ["mamba", "attention", "mamba"],
+        "mamba_n_heads": 16,
+        "mamba_d_head": 32,
+        "mamba_d_state": 16,
+        "mamba_chunk_size": 32,
+        "num_local_experts": 0,
+        "shared_intermediate_size": 256,
+        "position_embedding_type": "nope",
+    },
+    "lfm2": {"layer_types": ["conv", "full_attention", "conv"]},
+    "qwen3_5_text": {
+        "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+        "linear_num_key_heads": 1,
+        "linear_num_value_heads": 1,
+    },
+}
 THINK, END_THINK = 3, 4
 THINKING_TEMPLATE = (
     "{% for tool in tools or [] %}{{ tool | tojson }}\n{% endfor %}"
@@ -57,8 +77,14 @@ def random_model(folder, family, **options):
     transformers.set_seed(0)
     sizes = TINY | {"vocab_size": 49152, "head_dim": 64, "initializer_range": 0.2}
     sizes |= {"tie_word_embeddings": False}
-    config = transformers.AutoConfig.for_model(family, **sizes, eos_token_id=2, **options)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    if family in HYBRIDS:
+        sizes |= HYBRIDS[family] | {"num_hidden_layers": 3}
+    config = transformers.AutoConfig.for_model(family, **sizes | options, eos_token_id=2)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for name, weights in model.named_parameters():
+        if name.endswith("A_log"):  # As initialised, a state forgets a token within a step or two.
+            weights.data.fill_(-3)
+    model.save_pretrained(folder)
     transformers.AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder)
     return folder
 

@@ -9,6 +9,14 @@ COMMAND = 'root ::= "git " ("commit" | "rebase") " --interactive " [a-z]{1,6} " 
 LONG_PROMPT = chat("The weather was mild that day. " * 14 + "Triage as JSON: my card was declined.")
 STORY = record(story={"type": "string", "minLength": 120, "maxLength": 160}, happy_ending=string(9))
 
+# In SmolLM2's vocabulary.
+TOKENS = {"{": 107, "\n ": 3805, ' "': 476, " true": 2629, '":': 1799, ",": 28, "}": 109, "3": 35}
+LETTERS = {"type": "string", "pattern": "^[a-z]{12}$"}
+FLAGS = record(**{f"is_{day}_free": {"type": "boolean"} for day in ("mon", "tue", "wed", "thu")})
+INDENT = {"\n ": 90, ' "': 70}
+# While it runs, async scheduling starts each step before the last one is back.
+COMPANY = "Hello", {"max_tokens": 16, "ignore_eos": True}
+
 
 def ticket(prompt=TICKET_PROMPT, **more):
     return prompt, {"guided_json": TICKET, **more}
@@ -21,6 +29,18 @@ def person(**more):
 def padded(free_tokens):
     """A prompt that leaves only this much of the context."""
     return " a" * (CONTEXT - free_tokens)
+
+
+def steered(schema, biases):
+    """For random weights. A token's bias is halved once it has been used."""
+    biases = {str(TOKENS[text]): bias for text, bias in biases.items()}
+    return "Hi", {"guided_json": schema, "logit_bias": biases, "repetition_penalty": 2}
+
+
+def before_block_end(gap):
+    """An opening, free letters and jumps, of which `gap` tokens fit in the first block."""
+    pattern = "It is [a-z]{2}, and then it is [a-z]{3}, so it ends in [a-z]{4}"
+    return chr(ord("A") + gap) + " a" * (BLOCK - gap - 1), {"guided_regex": pattern}
 
 
 SCENARIOS = {
@@ -72,11 +92,23 @@ SCENARIOS = {
     + [ticket(f"{n}{padded(CONTEXT - 120)}") for n in range(4)],
     "cancellation": [person(), ticket(), ticket(), ticket()],
 }
+# For random weights, with what a recurrent state puts at risk. Left out is "stop": such weights may
+# end a whole value with a stop token, where a jump ends it with EOS.
+RANDOM_SCENARIOS = {name: requests for name, requests in SCENARIOS.items() if name != "stop"} | {
+    "indented": [steered(FLAGS, dict.fromkeys(("{", '":', " true", ","), 100) | INDENT)],
+    # The brace ends the number where only a comma may, so the comma is put in its place.
+    "replaced tokens": [
+        steered(record(n=INT, word=LETTERS), {"3": 100, "}": 75}),
+        COMPANY,
+    ],
+    "block ends": [before_block_end(gap) for gap in range(14)],
+    "block ends in company": [r for gap in range(1, 11) for r in (before_block_end(gap), COMPANY)],
+}
 # Requests to abort, by the number of the step after which it happens.
 ABORTS = {"cancellation": {1: 1, 2: 2, 3: 3}}
-# A request of these starts when the one before it has ended. Those of the others start together.
-ONE_BY_ONE = {"prefix cache"}
+# How many requests start together, once those before them have ended. In the others, all do.
+AT_ONCE = {"prefix cache": 1, "block ends": 1, "block ends in company": 2}
 # Each prompt of these is then sent again with its answer, which must come from the prefix cache.
-FOLLOWED_UP = {"cached answers"}
+FOLLOWED_UP = {"cached answers", "block ends", "block ends in company"}
 # Its logprobs show a wrong KV entry even where the tokens would not.
 FOLLOW_UP = {"max_tokens": 3, "logprobs": 0, "ignore_eos": True}
