@@ -16,6 +16,7 @@ OURS = {
     "stencil:retries_total": "Answers generated again, after a failed check or a dead end.",
     "stencil:constraint_compile_seconds": "Time to compile a constraint.",
     "stencil:constraint_cache_hits_total": "Requests whose constraint was already compiled.",
+    "stencil:prompt_tokens_cached_total": "Prompt tokens that the prefix cache held.",
     "stencil:model_steps_total": "Forward passes of the model.",
     "stencil:request_steps_total": "Forward passes, once for each request that took part.",
     "stencil:tokens_jumped_total": "Output tokens that a grammar forced, and that took no step.",

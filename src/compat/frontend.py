@@ -1,5 +1,7 @@
 """`AsyncLLM` and its `SamplingParams`. `hooks` lists the attributes that are overwritten here."""
 
+import hashlib
+import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
@@ -12,6 +14,9 @@ from triton_stencil.compat import hooks
 from triton_stencil.compat.errors import is_refusal
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.vocabulary import Vocabulary
+
+# What the servers of vLLM 0.32 and 0.36 let through to the engine and its KV connectors.
+_PLAIN_SALT = re.compile(r"[^@/\\\x00]{1,128}")
 
 
 def start_engine(arguments: Any, stat_loggers: Any) -> Any:
@@ -48,6 +53,15 @@ def skip_constraint_validation(llm: Any) -> None:
         processor._validate_structured_output = lambda params: None
     else:
         processor.structured_outputs_config = None
+
+
+def with_cache_salt(prompt: Any, salt: str) -> Any:
+    """The prompt with its salt. One that vLLM's own server would refuse goes as its digest."""
+    if not salt:
+        return prompt
+    if not _PLAIN_SALT.fullmatch(salt):
+        salt = hashlib.sha256(salt.encode()).hexdigest()
+    return prompt | {"cache_salt": salt}
 
 
 def detokenizer_leaks(prompt: Sequence[int], vocabulary: Vocabulary) -> bool:

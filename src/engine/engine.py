@@ -138,13 +138,34 @@ class Engine:
         attempts = 1 if job.streams else ATTEMPTS  # What was streamed cannot be taken back.
         for attempt in range(attempts):
             try:
-                emit(choice, await _attempt(llm, jobs, job, choice, attempt, emit))
+                emit(choice, await self._attempt(llm, jobs, job, choice, attempt, emit))
                 return
             except Violation as violation:
                 self._report(violation, attempt + 1, attempts)
                 if attempt + 1 == attempts:
                     raise
                 self._tally.add("stencil:retries_total")
+
+    async def _attempt(
+        self, llm: Any, jobs: JobMaker, job: Job, choice: int, attempt: int, emit: Emit
+    ) -> Delta:
+        """Generate and check one answer. Emit what may be streamed, and return the rest."""
+        answer = Answer(job, jobs.family)
+        outputs = generate(llm, job, jobs.family.vocabulary, choice, attempt)
+        unsent = Delta(job.echo)
+        async with aclosing(outputs):  # Leaving this block early aborts the generation.
+            async for output in outputs:
+                if output.cached_tokens:
+                    self._tally.add("stencil:prompt_tokens_cached_total", output.cached_tokens)
+                delta = answer.read(output)
+                if job.streams and not delta.finish_reason:
+                    emit(choice, delta)
+                    continue
+                unsent.extend(delta)
+                if delta.finish_reason and not output.finish_reason:  # We found a stop string.
+                    break
+        await answer.check(unsent, jobs.plans)
+        return unsent
 
     def _report(self, violation: Violation, attempt: int, attempts: int) -> None:
         """Log and count a failed attempt. Past the field, its message may quote the answer."""
@@ -157,23 +178,3 @@ class Engine:
             problem += f" on `{violation.keyword}`" if violation.keyword else ""
         next_step = "retrying" if attempt < attempts else "giving up"
         self._log(f"{field}: {problem} in attempt {attempt} of {attempts}; {next_step}")
-
-
-async def _attempt(
-    llm: Any, jobs: JobMaker, job: Job, choice: int, attempt: int, emit: Emit
-) -> Delta:
-    """Generate and check one answer. Emit what may be streamed, and return the rest."""
-    answer = Answer(job, jobs.family)
-    outputs = generate(llm, job, jobs.family.vocabulary, choice, attempt)
-    unsent = Delta(job.echo)
-    async with aclosing(outputs):  # Leaving this block early aborts the generation.
-        async for output in outputs:
-            delta = answer.read(output)
-            if job.streams and not delta.finish_reason:
-                emit(choice, delta)
-                continue
-            unsent.extend(delta)
-            if delta.finish_reason and not output.finish_reason:  # We found a stop string.
-                break
-    await answer.check(unsent, jobs.plans)
-    return unsent

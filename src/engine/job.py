@@ -93,6 +93,7 @@ class JobMaker:
                 prompt = await compat.chat.render_chat(llm, chat, self.settings.own.chat_template)
             else:
                 prompt = await compat.tokenizers.tokenize(llm, await _raw_prompt(request))
+        prompt = compat.frontend.with_cache_salt(prompt, sampling.cache_salt)
         tokens = prompt["prompt_token_ids"]
         if not tokens:
             raise InvalidRequest(f"{source}: is empty; give the model some text to continue")

@@ -22,6 +22,8 @@ class Output(NamedTuple):
     text: str = ""  # Only where vLLM detokenizes.
     finish_reason: str | None = None
     stop_reason: int | str | None = None
+    # The prompt's tokens that the prefix cache held. Only an attempt's first `Output` has them.
+    cached_tokens: int = 0
 
 
 async def generate(
@@ -37,6 +39,7 @@ async def generate(
     logprobs: list[Any] = []
     retraction: Retraction | None = None
     sent = 0
+    cached: int | None = None
     while True:
         params, prompt = sampling_params(job, choice, attempt, retraction), job.prompt
         if retraction:
@@ -45,6 +48,8 @@ async def generate(
         async with aclosing(outputs):
             async for output in outputs:
                 (new,) = output.outputs
+                if cached is None:
+                    cached = output.num_cached_tokens or 0
                 tokens += new.token_ids
                 logprobs += new.logprobs or ()
                 if retraction := retracted(tokens, new.stop_reason):
@@ -56,7 +61,8 @@ async def generate(
                         end -= 1
                 if end > sent or new.text or output.finished:
                     ending = new.finish_reason, new.stop_reason
-                    yield Output(tokens[sent:end], logprobs[sent:end], new.text, *ending)
+                    yield Output(tokens[sent:end], logprobs[sent:end], new.text, *ending, cached)
+                    cached = 0
                 sent = end
         if retraction is None:
             return

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.request.fields import Boolean, Fields, unknown_key
-from triton_stencil.request.sampling import SamplingFields
+from triton_stencil.request.sampling import MAX_SALT_CHARACTERS, SamplingFields
 
 # They label a request for its sender or a cache, and do not bear on the answer.
 LABELS = (
@@ -75,6 +75,13 @@ class Body(Fields):
                 raise ValueError(unknown_key(key, [*known, *SamplingFields.model_fields]))
             elif own["passed_on"].setdefault(name, item) != item:
                 raise ValueError(GIVEN_TWICE.format(name))
+        # OpenAI's name for the requests that are to share a cache.
+        if (cache_key := value.get("prompt_cache_key")) and value.get("cache_salt") in (None, ""):
+            if not isinstance(cache_key, str) or len(cache_key) > MAX_SALT_CHARACTERS:
+                raise ValueError(
+                    f"'prompt_cache_key' must be a string of up to {MAX_SALT_CHARACTERS} characters"
+                )
+            own["passed_on"]["cache_salt"] = cache_key
         return own
 
     def inputs(self, **parameters: Any) -> dict[str, Any]:

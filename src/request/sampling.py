@@ -18,6 +18,7 @@ from triton_stencil.request.spellings import ConstraintFields
 MAX_CHOICES = 128
 MAX_PHRASES = 256
 MAX_PHRASE_CHARACTERS = 1024
+MAX_SALT_CHARACTERS = 4096
 MAX_TOKEN_IDS = 1024
 MAX_ALLOWED_TOKENS = 300_000
 
@@ -76,6 +77,8 @@ class SamplingFields(ConstraintFields, ChatFields):
     skip_special_tokens: Boolean | None = None
     spaces_between_special_tokens: Boolean | None = None
     lora_name: str | None = None
+    # Only requests with equal salts share the prefix cache. An empty one is none.
+    cache_salt: Annotated[str, Field(max_length=MAX_SALT_CHARACTERS)] = ""
     # Older releases of NVIDIA's OpenAI frontend always send it.
     best_of: Annotated[Integer, Field(ge=1, le=1)] = 1
 
@@ -86,6 +89,7 @@ class SamplingFields(ConstraintFields, ChatFields):
             "n",
             "best_of",
             "lora_name",
+            "cache_salt",
         }
         names = self.model_fields_set - ours
         return {name: getattr(self, name) for name in names}

@@ -58,6 +58,15 @@ def test_two_spellings_of_a_parameter_must_agree():
         body.inputs(reasoning_effort="high")
 
 
+@pytest.mark.parametrize("kind", LEAST)
+def test_a_prompt_cache_key_is_the_salt_where_there_is_none(kind):
+    for salt, expected in [(None, "key"), ("", "key"), ("salt", "salt")]:
+        body = parsed(kind, {"cache_salt": salt, "prompt_cache_key": "key"})
+        assert body.passed_on == {"cache_salt": expected}
+    with pytest.raises(InvalidRequest, match="'prompt_cache_key' must be a string"):
+        parsed(kind, {"prompt_cache_key": 7})
+
+
 def test_an_adapter_is_named_once(tmp_path):
     async def ask():
         backend = Backend(f"unix:{tmp_path}/unused")
