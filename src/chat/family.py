@@ -29,6 +29,12 @@ USUAL_MARKERS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
 TAIL_TOKENS = 4
 
 
+def tool_parser_for(template: str) -> str | None:
+    """The name of vLLM's parser for the calls that a chat template asks for, if there is one."""
+    signs = (name for sign, name in TEMPLATE_SIGNS.items() if sign in template)
+    return next((name for name in signs if compat.chat.has_tool_parser(name)), None)
+
+
 @dataclass(frozen=True)
 class Family:
     """What is known of the served model's chat format."""
@@ -54,8 +60,6 @@ class Family:
         """Parsers that model.json does not name are recognised from the chat template."""
         template = template or str(getattr(tokenizer, "chat_template", None) or "")
         is_mistral = compat.tokenizers.is_mistral(tokenizer)
-        signs = (name for sign, name in TEMPLATE_SIGNS.items() if sign in template)
-        found = next((name for name in signs if compat.chat.has_tool_parser(name)), None)
         pairs = [pair for pair in USUAL_MARKERS if is_mistral or pair[1] in template]
         if reasoning_parser:
             pairs = [compat.chat.reasoning_markers(reasoning_parser, tokenizer)]
@@ -67,7 +71,7 @@ class Family:
                 f"reasoning_parser '{reasoning_parser}' has no single tokens around the thoughts "
                 "of this model, which chat needs; remove it from model.json, or send text_input"
             )
-        parser = tool_parser or ("mistral" if is_mistral else found)
+        parser = tool_parser or ("mistral" if is_mistral else tool_parser_for(template))
         return cls(tokenizer, vocabulary, parser, markers, obstacle)
 
     def require_chat(self) -> None:
