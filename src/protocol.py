@@ -43,6 +43,18 @@ class Feature(StrEnum):
     CPU_FIXES = "fixes for vLLM's CPU build"
 
 
+class DraftSource(StrEnum):
+    """Where drafts come from. The values are what model.json calls them."""
+
+    PROMPT = "prompt"
+    ANSWER = "answer"
+    REHEARSALS = "rehearsals"
+    ARCHIVE = "archive"
+    OPTIONS = "options"
+    STRUCTURE = "structure"
+    COPIES = "copies"
+
+
 class Retraction(NamedTuple):
     """What a request needs in order to go on from an earlier one."""
 
@@ -54,8 +66,9 @@ class Retraction(NamedTuple):
 @dataclass(frozen=True)
 class DecodingSettings:
     jump_forward: bool = True
-    drafts: bool = True
+    drafts: tuple[str, ...] = tuple(source.value for source in DraftSource)
     user_scheduler: str | None = None
+    masked_logits: bool = True
 
 
 @dataclass

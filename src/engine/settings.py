@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 from vllm.config import StructuredOutputsConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.platforms import current_platform
@@ -16,7 +16,7 @@ from vllm.platforms import current_platform
 from triton_stencil import compat, exact_json
 from triton_stencil.errors import InvalidRequest, SetupError
 from triton_stencil.matching.plan import JsonStyle
-from triton_stencil.protocol import KEY, SCHEDULER, DecodingSettings, extension_name
+from triton_stencil.protocol import KEY, SCHEDULER, DecodingSettings, DraftSource, extension_name
 from triton_stencil.request.fields import (
     Boolean,
     Fields,
@@ -33,9 +33,16 @@ ARGUMENT_TYPES: dict[str, Any] = {
 SIMPLE_TYPES = (bool, int, float, bool | None, int | None, float | None)
 
 
+def _all_or_none(drafts: Any) -> Any:
+    if isinstance(drafts, list):
+        return drafts
+    return tuple(DraftSource) if TypeAdapter(Boolean).validate_python(drafts) else ()
+
+
 class OwnSettings(Fields):
     jump_forward: Boolean = True
-    drafts: Boolean = True
+    drafts: Annotated[tuple[DraftSource, ...], BeforeValidator(_all_or_none)] = tuple(DraftSource)
+    masked_logits: Boolean = True
     max_requests: Annotated[Integer, Field(ge=1)] = 4096
     max_restarts: Annotated[Integer, Field(ge=0)] = 5
     drain_seconds: Annotated[Number, Field(ge=0)] = 15
@@ -113,7 +120,10 @@ class Settings:
         quiet: dict[str, Any] = {"disable_log_stats": not self.engine.get("otlp_traces_endpoint")}
         given = platform_defaults() | quiet | self.engine
         decoding = DecodingSettings(
-            self.own.jump_forward, self.own.drafts, given.get("scheduler_cls")
+            self.own.jump_forward,
+            tuple(source.value for source in self.own.drafts),
+            given.get("scheduler_cls"),
+            self.own.masked_logits,
         )
         # Constraints and thoughts are ours to enforce.
         given.pop("structured_outputs_config", None)

@@ -35,7 +35,7 @@ def obstacles(core: Any) -> dict[str, str]:
         found[Feature.CPU_FIXES] = of_workers(Feature.CPU_FIXES)
     if config.model_config.runner_type != "generate":
         return found
-    if settings.jump_forward and Feature.FEW_LOGITS in workers[0]:
+    if settings.jump_forward and settings.masked_logits and Feature.FEW_LOGITS in workers[0]:
         found[Feature.FEW_LOGITS] = of_workers(Feature.FEW_LOGITS)
     found[Feature.JUMPS] = (
         missing.get(Feature.JUMPS)
