@@ -1,161 +1,163 @@
-"""Times workloads on a running server."""
+"""Times cases on a running server."""
 
 import asyncio
 import itertools
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from statistics import fmean, median
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from statistics import median
 
-from triton_stencil.bench.clients import Client
-from triton_stencil.bench.servers import PRODUCT, Server
-from triton_stencil.bench.workloads import Workload
+from triton_stencil.bench.answers import Answer
+from triton_stencil.bench.cases import Case, Load
+from triton_stencil.bench.clients import Client, timed
+from triton_stencil.bench.results import Result, latency_per_token
+from triton_stencil.bench.servers import Server
+from triton_stencil.bench.workloads import Body, Workload, user_says
+from triton_stencil.errors import SetupError
 
-# The interface of vLLM's server that each of ours is held against.
-COUNTERPARTS = {
-    "grpc": "completions_stream",
-    "generate_stream": "completions_stream",
-    "generate": "completions",
-    "gateway": "chat",
-}
-# These take a message, and apply the chat template themselves.
-CHAT_INTERFACES = ("gateway", "chat")
-HEAVY_LOAD = 16
 WARM_UP = [
     {"json": {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"]}},
     {"grammar": 'root ::= "yes" | "no"'},
     None,
 ]
+# Short, since the last chats of a mixed load go on after its rows have ended.
+CHAT_TOKENS = 32
+CHAT_PROMPTS = (
+    "Explain how a bicycle's gears work.",
+    "Write a short story about a lighthouse keeper.",
+    "What should I see on a weekend in Lisbon?",
+    "Give me advice on learning to cook.",
+    "Why do leaves change colour in autumn?",
+    "Describe the rules of chess to a child.",
+    "Draft a note that thanks a neighbour for watering my plants.",
+)
 
 
-@dataclass(frozen=True)
-class Case:
-    workload: Workload
-    interface: str
-    at_once: int
-    # The server has not seen the constraint before. That can be true of only one request.
-    first_seen: bool = False
+@dataclass
+class Wave:
+    """What one pass over some rows gave. `seconds` ends with the last row, not the last chat."""
 
-
-@dataclass(frozen=True)
-class Result:
-    server: str
-    workload: str
-    group: str
-    interface: str
-    at_once: int
-    first_seen: bool
-    latency: float
-    first_token: float
-    requests_per_second: float
-    tokens_per_request: float
-    steps_per_request: float
-    cpu_per_token: float
-    front_cpu_per_token: float
-    # The time to prefill the prompts and their answers in one pass.
-    floor: float | None
-    answer: str
-
-
-@dataclass(frozen=True)
-class TimedAnswer:
-    prompt: str
-    text: str
-    tokens: int
-    first_token: float
-    latency: float
-
-
-def cases(
-    server: str, workloads: list[Workload], interfaces: list[str], loads: list[int], full: bool
-) -> list[Case]:
-    """Unless `full`, only the first workload meets other interfaces, or a heavy load."""
-    if server != PRODUCT:
-        interfaces = list(dict.fromkeys(COUNTERPARTS[name] for name in interfaces))
-    first = [Case(w, interfaces[0], 1, True) for w in workloads if w.structured_outputs]
-
-    def is_wanted(case: Case) -> bool:
-        usual = (case.interface == interfaces[0], case.at_once <= HEAVY_LOAD)
-        return full or all(usual) or (any(usual) and case.workload is workloads[0])
-
-    every = (Case(w, i, n) for n, w, i in itertools.product(loads, workloads, interfaces))
-    return first + list(filter(is_wanted, every))
+    seconds: float
+    answers: list[Answer]
+    chats: list[Answer] = field(default_factory=list)
 
 
 class Timer:
-    def __init__(self, server: Server, render: Callable[[str], str], repeats: int) -> None:
+    """`render` applies the chat template to a body. `on_row` is called as each timed row ends."""
+
+    def __init__(
+        self, server: Server, render: Callable[[Body], str], on_row: Callable[[], object]
+    ) -> None:
         self._server = server
         self._render = render
-        self._repeats = repeats
-        self._floors: dict[tuple[str, int], float] = {}
-        self._steps = 0.0
+        self._on_row = on_row
 
-    async def warm_up(self, at_once: int) -> None:
-        for client, constraint in itertools.product(self._server.clients.values(), WARM_UP):
-            parameters = {"max_tokens": 8, "temperature": 0, "structured_outputs": constraint}
-            await self._wave(client, [self._render("Answer.")] * 4, parameters)
-        for client in self._server.clients.values():  # Opens connections, and grows buffers.
-            await self._wave(client, ["Go"] * at_once, {"max_tokens": 2})
-        self._steps = await self._server.steps()
+    async def warm_up(self, cases: list[Case]) -> None:
+        """Raises `SetupError` if the server cannot answer the simplest requests."""
+        at_once = max(case.load.at_once for case in cases)
+        for interface, case in {case.interface: case for case in cases}.items():
+            short = {"max_tokens": 8, "temperature": 0}
+            waves = [
+                [user_says("Answer.") | short | {"structured_outputs": c}] * 4 for c in WARM_UP
+            ]
+            # The last wave opens connections, and grows buffers.
+            for rows in [*waves, [user_says("Go") | {"max_tokens": 2}] * at_once]:
+                bodies = self._as_sent(case, rows)
+                wave = await _run(self._server.clients[interface], bodies, Load(len(rows)))
+                if error := next((a.error for a in wave.answers if a.error), None):
+                    raise SetupError(f"{self._server.name}: a request failed: {error}")
 
     async def measure(self, case: Case) -> Result:
-        client, workload = self._server.clients[case.interface], case.workload
-        render = str if case.interface in CHAT_INTERFACES else self._render
-        # A wave of many is an average already.
-        waves = 1 if case.first_seen else max(1, self._repeats // max(1, case.at_once // 8))
-        answers: list[TimedAnswer] = []
-        spans, costs = [], []
-        for wave in range(waves):
-            numbers = range(wave * case.at_once, (wave + 1) * case.at_once)
-            prompts = [render(f"Request {n + 1}. {workload.prompt}") for n in numbers]
-            before, started = self._server.cpu_seconds(), time.perf_counter()
-            answers += await self._wave(client, prompts, workload.parameters())
-            spans.append(time.perf_counter() - started)
-            tokens = sum(answer.tokens for answer in answers[-case.at_once :])
-            readings = zip(self._server.cpu_seconds(), before, strict=True)
+        server, client = self._server, self._server.clients[case.interface]
+        await _run(client, case.warm_up, Load(1))
+        before = await server.counters()
+        waves, costs = [], []
+        for number, rows in enumerate(case.waves):
+            bodies, cpu = self._as_sent(case, rows), server.cpu_seconds()
+            chats = _plain_chats(f"{case.key[:4]}-{number}")
+            waves.append(wave := await _run(client, bodies, case.load, chats, self._on_row))
+            tokens = max(1, sum(answer.tokens for answer in wave.answers + wave.chats))
+            readings = zip(server.cpu_seconds(), cpu, strict=True)
             costs.append([(now - then) / tokens for now, then in readings])
-        steps, self._steps = self._steps, await self._server.steps()
-        return Result(
-            self._server.name,
-            workload.id,
-            workload.group,
+        after = await server.counters()
+        answers = [answer for wave in waves for answer in wave.answers]
+        chatted = [answer for wave in waves for answer in wave.chats]
+        prompt_tokens = max(1, sum(answer.prompt_tokens for answer in answers + chatted))
+        result = Result(
+            server.name,
+            case.key,
+            case.task.id,
+            case.task.group,
             case.interface,
-            case.at_once,
-            case.first_seen,
-            latency=median(answer.latency for answer in answers),
-            first_token=median(answer.first_token for answer in answers),
-            requests_per_second=case.at_once / median(spans),
-            tokens_per_request=fmean(answer.tokens for answer in answers),
-            steps_per_request=(self._steps - steps) / len(answers),
+            case.load.at_once,
+            time_per_request=median(wave.seconds / len(wave.answers) for wave in waves),
+            steps_per_request=(after.steps - before.steps) / len(answers),
+            answers=answers,
+            mixed=case.load.mixed,
+            first_seen=case.first_seen,
+            repeated=case.repeated,
+            cached=(after.cached_tokens - before.cached_tokens) / prompt_tokens,
             cpu_per_token=median(in_all for in_all, _ in costs),
             front_cpu_per_token=median(in_front for _, in_front in costs),
-            floor=await self._floor(case, answers[: case.at_once]),
-            answer=answers[0].text,
+            chat_latency_per_token=latency_per_token(chatted),
+            chat_errors=sum(bool(answer.error) for answer in chatted),
         )
+        if case.has_floor and server.is_ours:
+            return replace(result, floor=await self._floor(case, waves[0].answers))
+        return result
 
-    async def _floor(self, case: Case, answers: list[TimedAnswer]) -> float | None:
-        key = (case.workload.id, case.at_once)
-        if self._server.name == PRODUCT and key not in self._floors:
-            render = self._render if case.interface in CHAT_INTERFACES else str
-            prompts = [render(answer.prompt) + answer.text for answer in answers]
-            client = self._server.clients["grpc"]
-            filled = await self._wave(client, prompts, {"max_tokens": 1, "temperature": 0})
-            self._floors[key] = max(answer.latency for answer in filled)
-            self._steps = await self._server.steps()
-        return self._floors.get(key)
+    def _as_sent(self, case: Case, rows: list[Body]) -> list[Body]:
+        """A workload's prompt goes as text, except to the gateway."""
+        if case.interface == "gateway" or not isinstance(case.task, Workload):
+            return rows
+        return [
+            {"prompt": self._render(row)} | {k: v for k, v in row.items() if k != "messages"}
+            for row in rows
+        ]
 
-    async def _wave(
-        self, client: Client, prompts: list[str], parameters: dict[str, Any]
-    ) -> list[TimedAnswer]:
-        return await asyncio.gather(*(_time(client, prompt, parameters) for prompt in prompts))
+    async def _floor(self, case: Case, answers: list[Answer]) -> float:
+        """Under a new salt, so that the prefix cache holds only what the task's rows share."""
+        options = {"max_tokens": 1, "temperature": 0, "cache_salt": case.key}
+        bodies = [
+            {"prompt": self._render(row) + a.text + "".join(itertools.chain(*a.calls))} | options
+            for row, a in zip(case.waves[0], answers, strict=True)
+        ]
+        client = self._server.clients["grpc"]
+        await timed(client, {"prompt": self._render(case.task.row(-1))} | options)
+        return (await _run(client, bodies, case.load)).seconds / len(bodies)
 
 
-async def _time(client: Client, prompt: str, parameters: dict[str, Any]) -> TimedAnswer:
+def _plain_chats(series: str) -> Iterator[Body]:
+    for number, prompt in enumerate(itertools.cycle(CHAT_PROMPTS)):
+        text = f"Request {series}-{number}. {prompt}"
+        yield user_says(text) | {"temperature": 0, "max_tokens": CHAT_TOKENS}
+
+
+async def _run(
+    client: Client,
+    rows: list[Body],
+    load: Load,
+    chats: Iterable[Body] = (),
+    on_row: Callable[[], object] = lambda: None,
+) -> Wave:
+    """Keep the load in flight: each request that ends is followed at once by one of its kind."""
+    waiting, small_talk = iter(enumerate(rows)), iter(chats)
+    answers: dict[int, Answer] = {}
+    chatted: list[Answer] = []
+
+    async def send_rows() -> None:
+        for number, body in waiting:
+            answers[number] = await timed(client, body)
+            on_row()
+
+    async def chat() -> None:
+        while len(answers) < len(rows):
+            chatted.append(await timed(client, next(small_talk)))
+
     started = time.perf_counter()
-    text, tokens, first_token = "", 0, 0.0
-    async for piece, count in client(prompt, parameters):
-        if not text:
-            first_token = time.perf_counter() - started
-        text, tokens = text + piece, tokens + count
-    return TimedAnswer(prompt, text, tokens, first_token, time.perf_counter() - started)
+    async with asyncio.TaskGroup() as group:
+        for _ in range(load.chats):
+            group.create_task(chat())
+        await asyncio.gather(*(send_rows() for _ in range(load.at_once - load.chats)))
+        seconds = time.perf_counter() - started
+    return Wave(seconds, [answers[number] for number in range(len(rows))], chatted)
