@@ -26,6 +26,8 @@ class Delta:
     # In the shape of OpenAI's streamed calls.
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     num_tokens: int = 0
+    # Those of `num_tokens` that are thoughts.
+    num_reasoning_tokens: int = 0
     # For each new token, the candidates by token id. The sampled one is first.
     logprobs: list[dict[int, Logprob]] = field(default_factory=list)
     # These describe the choice as a whole.
@@ -39,6 +41,7 @@ class Delta:
         for call in later.tool_calls:
             self._add_call(call)
         self.num_tokens += later.num_tokens
+        self.num_reasoning_tokens += later.num_reasoning_tokens
         self.logprobs += later.logprobs
         self.num_input_tokens = later.num_input_tokens
         self.cumulative_logprob = later.cumulative_logprob
@@ -48,9 +51,10 @@ class Delta:
         """Keep one entry for each call: many clients read only one from a chunk."""
         for place, known in enumerate(self.tool_calls):
             if known["index"] == call["index"]:
-                arguments = "".join(c["function"].get("arguments", "") for c in (known, call))
-                function = call["function"] | known["function"] | {"arguments": arguments}
-                self.tool_calls[place] = call | known | {"function": function}
+                kind, key = ("custom", "input") if "custom" in call else ("function", "arguments")
+                text = "".join(part[kind].get(key, "") for part in (known, call))
+                body = call[kind] | known[kind] | {key: text}
+                self.tool_calls[place] = call | known | {kind: body}
                 return
         self.tool_calls.append(call)
 

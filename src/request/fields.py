@@ -22,6 +22,8 @@ from triton_stencil import exact_json
 from triton_stencil.errors import InvalidRequest
 
 QUOTED_CHARACTERS = 60
+# By difflib's ratio: "max_tokens" is this near to "max_new_tokens", "prompt_id" not to "prompt".
+NEAR = 0.82
 # Making a million lists holds the interpreter lock for half a second.
 MAX_BRACKETS = 1_000_000
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -79,9 +81,23 @@ def quoted(value: Any) -> str:
     return text if len(text) <= QUOTED_CHARACTERS else f"{text[:QUOTED_CHARACTERS]}..."
 
 
+def nearest_key(key: str, known: Iterable[str]) -> str | None:
+    """The known key that this one may be a misspelling of, if there is one."""
+    word, names = key[:QUOTED_CHARACTERS].lower(), list(known)
+    # Swapped letters, and camelCase or kebab-case, cost a short key too much of its similarity.
+    letters = _letters(word)
+    same = [name for name in names if _letters(name) == letters]
+    return next(iter(same or difflib.get_close_matches(word, names, 1, NEAR)), None)
+
+
+def _letters(key: str) -> list[str]:
+    return sorted(filter(str.isalnum, key))
+
+
 def unknown_key(key: str, known: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(key[:QUOTED_CHARACTERS].lower(), list(known), 1, 0)[0]
-    return f"unknown key {quoted(key)}; the nearest known key is '{nearest}'"
+    nearest = nearest_key(key, known)
+    remedy = f"the nearest known key is '{nearest}'" if nearest else "leave it out"
+    return f"unknown key {quoted(key)}; {remedy}"
 
 
 def decoded(value: Any) -> Any:
@@ -150,7 +166,7 @@ class Fields(BaseModel):
             error = failure.errors(include_url=False)[0]
         place = f"{name}/{_pointer(error['loc'])}".strip("/")
         if error["type"] == "value_error":
-            raise InvalidRequest(f"{place}: {error['ctx']['error']}")
+            raise InvalidRequest(f"{place}: {error['ctx']['error']}".removeprefix(": "))
         problem = error["msg"].removeprefix("Input ").removeprefix("Field ")
         sent = "" if error["type"] == "missing" else f" (got {quoted(error['input'])})"
         raise InvalidRequest(f"{place}: {problem}{sent}")
