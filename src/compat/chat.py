@@ -49,8 +49,11 @@ def chat_request(fields: dict[str, Any]) -> Any:
             raise InvalidRequest(f"{field}: {first['msg']}") from None
 
 
-async def render_chat(llm: Any, request: Any, template: str | None) -> Any:
-    """The prompt that vLLM's own server would make of a chat request."""
+async def render_chat(llm: Any, request: Any, template: str | None, bounded: bool = True) -> Any:
+    """The prompt that vLLM's own server would make of a chat request.
+
+    A `bounded` prompt is refused if it does not fit the model's context.
+    """
     tokenizer = tokenizer_of(llm)
     if is_mistral(tokenizer):
         module = inspect.getmodule(type(tokenizer))
@@ -58,7 +61,7 @@ async def render_chat(llm: Any, request: Any, template: str | None) -> Any:
             getattr(module, prepare)(request)
     tools = [tool.model_dump() for tool in request.tools] if request.tools else None
     if not hasattr(llm, "renderer"):
-        return await _render_chat_without_renderer(llm, request, template, tools)
+        return await _render_chat_without_renderer(llm, request, template, tools, bounded)
     options = {"tools": tools, "tokenize": is_mistral(tokenizer)}
     if hasattr(llm.renderer, "resolve_chat_params"):
         params = dataclasses.replace(request.build_chat_params(), chat_template=template)
@@ -66,12 +69,14 @@ async def render_chat(llm: Any, request: Any, template: str | None) -> Any:
     else:
         params = request.build_chat_params(template, "auto").with_defaults(options)
     limits = request.build_tok_params(llm.model_config)
+    if not bounded:
+        limits = dataclasses.replace(limits, max_total_tokens=None)
     _, (prompt,) = await llm.renderer.render_chat_async([request.messages], params, limits)
     return prompt
 
 
 async def _render_chat_without_renderer(
-    llm: Any, request: Any, template: str | None, tools: Any
+    llm: Any, request: Any, template: str | None, tools: Any, bounded: bool
 ) -> Any:
     """For vLLM 0.11 and 0.13, whose server calls these functions itself."""
     from vllm.entrypoints import chat_utils
@@ -93,7 +98,7 @@ async def _render_chat_without_renderer(
     prompt = {"prompt" if isinstance(rendered, str) else "prompt_token_ids": rendered}
     if data := await media:
         prompt["multi_modal_data"] = data
-    return await tokenize(llm, prompt, add_special_tokens=False)
+    return await tokenize(llm, prompt, add_special_tokens=False, bounded=bounded)
 
 
 def reasoning_markers(parser_name: str, tokenizer: Any) -> tuple[str, str]:

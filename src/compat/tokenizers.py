@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,17 +23,28 @@ def tokenizer_of(llm: Any) -> Any:
     return llm.renderer.tokenizer if hasattr(llm, "renderer") else llm.tokenizer
 
 
-async def tokenize(llm: Any, prompt: dict[str, Any], add_special_tokens: bool = True) -> Any:
-    """Return what `generate` takes as a prompt, with its `prompt_token_ids`."""
+async def tokenize(
+    llm: Any, prompt: dict[str, Any], add_special_tokens: bool = True, bounded: bool = True
+) -> Any:
+    """Return what `generate` takes as a prompt, with its `prompt_token_ids`.
+
+    A `bounded` prompt is refused if it does not fit the model's context.
+    """
     if hasattr(llm, "renderer"):
-        return (await llm.renderer.render_cmpl_async([prompt]))[0]
+        params = llm.renderer.default_cmpl_tok_params
+        if not add_special_tokens:
+            params = replace(params, add_special_tokens=False)
+        if not bounded:
+            params = replace(params, max_total_tokens=None)
+        return (await llm.renderer.render_cmpl_async([prompt], params))[0]
     if "prompt" not in prompt:
         return prompt
     encode = partial(llm.tokenizer.encode, add_special_tokens=add_special_tokens)
     others = {key: value for key, value in prompt.items() if key != "prompt"}
 
     def encode_if_it_can_fit() -> Any:
-        refuse_if_far_too_long(prompt["prompt"], encode, llm.model_config.max_model_len)
+        if bounded:
+            refuse_if_far_too_long(prompt["prompt"], encode, llm.model_config.max_model_len)
         return encode(prompt["prompt"])
 
     run = run_aside if is_large(prompt["prompt"]) else asyncio.to_thread
@@ -55,7 +67,7 @@ def render_large_prompts_aside(llm: Any) -> None:
             return renderer.tokenize_prompts([{"prompt": text}], params)[0]["prompt_token_ids"]
 
         for prompt in prompts:
-            if "prompt_token_ids" not in prompt:
+            if "prompt_token_ids" not in prompt and params.max_total_tokens is not None:
                 refuse_if_far_too_long(prompt.get("prompt", ""), encode, context)
         return renderer.tokenize_prompts(prompts, params)
 

@@ -68,6 +68,7 @@ class TokenReader:
         self._count += len(tokens)
         if self._splitter:
             thoughts, tokens = self._splitter.split(tokens)
+            delta.num_reasoning_tokens = len(thoughts)
             shown = [token for token in thoughts if token not in self._hidden_in_thoughts]
             delta.reasoning = self._thoughts_utf8.decode(self._vocabulary.text(shown))
         if self._hidden_in_answer:
