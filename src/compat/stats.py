@@ -51,3 +51,22 @@ def _read(step: Any) -> StepStats:
             for done in step.finished_requests
         ],
     )
+
+
+class Start(NamedTuple):
+    """How a request came to its first token."""
+
+    queue_seconds: float
+    prefill_seconds: float
+    first_token_at: float  # By `time.time`.
+
+
+def read_start(timing: Any) -> Start | None:
+    """From `RequestOutput.metrics`, which is None while vLLM keeps no statistics."""
+    if timing is None:
+        return None
+    return Start(
+        timing.scheduled_ts - timing.queued_ts,
+        timing.first_token_ts - timing.scheduled_ts,
+        timing.arrival_time + timing.first_token_latency,
+    )
