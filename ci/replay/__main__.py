@@ -9,7 +9,6 @@ import argparse
 import itertools
 import json
 import os
-import re
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -17,22 +16,17 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.path[:1] = [str(ROOT / "ci"), str(ROOT / "tests")]
 
-from replay.cases import NGRAM, STENCIL, STOCK, Case  # noqa: E402
-from replay.costs import NAMES, Costs  # noqa: E402
+from replay.cases import ALL, Case  # noqa: E402
+from replay.costs import GROUPS, NAMES, Costs  # noqa: E402
 from replay.recordings import CHAT, read_recordings  # noqa: E402
 from replay.report import report  # noqa: E402
+from replay.sides import HELP, parse_sides  # noqa: E402
 
 from support.engines import RUNNERS, emulate_gpu_scheduling  # noqa: E402
 from triton_stencil.launch.triton import ENGINE_DEFAULTS  # noqa: E402
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-SIDES = [*STENCIL, STOCK, f"{NGRAM}3", f"{NGRAM}8", f"{NGRAM}16"]
-
-
-def side(text):
-    if text not in SIDES and not re.fullmatch(rf"{NGRAM}[1-9]\d*", text):
-        raise argparse.ArgumentTypeError(f"use one of {', '.join(SIDES)}, or another {NGRAM}N")
-    return text
+SIDES = ["stencil", "no-jumps", "peers"]
 
 
 def count(text):
@@ -68,33 +62,33 @@ def parse_arguments():
     for add in (simulate.add_argument, measure.add_argument):
         add("answers", type=Path)
         add("--tokenizer", default=MODEL, help="the recorded model's name or folder")
-        add("--sides", nargs="+", type=side, default=SIDES)
-        add("--tasks", nargs="+", help=f"all but {CHAT} by default")
+        add("--sides", nargs="+", default=SIDES, help=HELP)
+        add("--tasks", nargs="+", help=f"each but {CHAT} by default; {ALL} takes them in turn")
         add("--loads", nargs="+", type=count, default=[1, 16, 64, 256])
         lengths = {"type": prompt_length, "default": [None, 100, 8000]}
         add("--prompts", nargs="+", **lengths, help='lengths in tokens, or "recorded"')
         add("--unshared-padding", action="store_true", help="so that it is never in the cache")
         add("--mixed", action="store_true", help="also with half of the clients chatting")
-        add("--rows", type=count, default=48, help="to measure, of each task")
+        add("--rows", type=count, default=48, help="the fewest to measure in a case")
         add("--warm-up-rows", type=count, default=16, help="other rows, answered first")
         add("--rounds", type=count, default=2, help="the fewest requests for each client")
         add("--cache", type=Path, help="a folder that keeps the peers' results")
         add("--json", type=Path, help="write each result to this file")
         add("--profile", action="store_true", help="of the scheduler, which it slows")
     simulate.add_argument("--cost", nargs="+", type=cost, default=[], metavar="NAME=MS")
-    vary = {"nargs": "*", "choices": NAMES, "metavar": "NAME"}
-    simulate.add_argument("--vary", **vary, help="halve and double these costs in turn, or all")
+    vary = {"nargs": "*", "choices": list(dict.fromkeys([*GROUPS, *NAMES])), "metavar": "NAME"}
+    simulate.add_argument("--vary", **vary, help=f"halve and double each of {', '.join(GROUPS)}")
     return parser.parse_args()
 
 
 def cases_of(given, costs):
     recorded = list(read_recordings(given.answers))
     tasks = given.tasks or [task for task in recorded if task != CHAT]
-    if unknown := {*tasks, CHAT}.difference(recorded):
+    if unknown := {*tasks, CHAT}.difference(recorded, [ALL]):
         sys.exit(f"{given.answers} has no task {', '.join(sorted(unknown))}")
     all_costs = [costs]
     if costs and given.vary is not None:
-        all_costs += [costs.scaled(name, by) for name in given.vary or NAMES for by in (0.5, 2)]
+        all_costs += [costs.scaled(name, by) for name in given.vary or GROUPS for by in (0.5, 2)]
     sizes = given.rows, given.warm_up_rows, given.rounds, not given.unshared_padding
     mixes = [False, True] if given.mixed else [False]
     return [
@@ -109,22 +103,25 @@ def cases_of(given, costs):
 def replay(given):
     costs = replace(Costs(), **dict(given.cost)) if given.command == "simulate" else None
     cases = cases_of(given, costs)
+    try:
+        sides = parse_sides(given.sides)
+    except ValueError as error:
+        sys.exit(str(error))
+    if costs is None and any(side.method == "mtp" for side in sides):
+        sys.exit("mtp can only be simulated")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
     os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     emulate_gpu_scheduling("v2", asynchronous=True)
-    from replay.sides import Runner
+    from replay.runner import Runner
 
     runner = Runner(given.answers, given.tokenizer, costs is None, given.cache, given.profile)
-    results = {case: {} for case in cases}
-    for name in given.sides:
-        for case, result in zip(cases, runner.run(name, cases), strict=True):
-            results[case][name] = result
+    results = runner.run(sides, cases)
     report(results, costs)
     lines = [
-        {"side": name} | asdict(case) | asdict(result)
-        for case, sides in results.items()
-        for name, result in sides.items()
+        {"side": side.name} | asdict(case) | asdict(result)
+        for case in cases
+        for side, result in results[case].items()
     ]
     if given.json:
         given.json.write_text("".join(json.dumps(line) + "\n" for line in lines))

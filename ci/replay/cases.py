@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 from replay.costs import Costs
 
-# Stencil's sides, with what model.json has for them under "stencil".
-STENCIL = {"stencil": {}, "no-drafts": {"drafts": False}, "no-jumps": {"jump_forward": False}}
-# The others are stock vLLM: "stock", and "ngram8" for that many drafts.
-STOCK, NGRAM = "stock", "ngram"
+# The task that takes a row of each of the others in turn.
+ALL = "all"
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Result:
     request_steps: float
     seconds: float
     model_steps: int
-    # Means for a model step.
+    # Means for a model step, until the first client has nothing more to send.
     python_ms: float
     step_rows: float
     step_tokens: float

@@ -1,6 +1,7 @@
 """The engine's time: simulated, or the machine's own."""
 
 import time
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 
@@ -13,6 +14,9 @@ class Stopwatch:
 
     def seconds(self) -> float:
         return self._total + (0 if self._started is None else time.thread_time() - self._started)
+
+    def add(self, seconds: float) -> None:
+        self._total += seconds
 
     def running(self):
         return self._switched(True)
@@ -49,6 +53,20 @@ class VirtualClock:
 
     def sleep(self, seconds: float) -> None:
         self._slept += max(0, seconds)
+
+
+class SimulatedThreads:
+    """A thread pool that works in the caller's thread, and charges as if it scaled perfectly."""
+
+    def __init__(self, stopwatch: Stopwatch, threads: int):
+        self._stopwatch, self._threads = stopwatch, threads
+
+    def submit(self, function, *arguments) -> Future:
+        future, own = Future(), Stopwatch()
+        with self._stopwatch.stopped(), own.running():
+            future.set_result(function(*arguments))
+        self._stopwatch.add(own.seconds() / self._threads)
+        return future
 
 
 class RealClock:

@@ -27,6 +27,8 @@ class Costs:
     context_token: float = 4.4e-5
     token_pair: float = 1e-6
     logits_row: float = 0.002
+    # For each token that MTP or EAGLE drafts: one layer and the logits.
+    draft_pass: float = 0.6
     # On the host, in the worker.
     prepare: float = 0.8
     prepare_row: float = 0.002
@@ -40,8 +42,10 @@ class Costs:
     # A factor on the scheduler's CPU time on this machine.
     python: float = 1.0
 
-    def scaled(self, name: str, factor: float) -> "Costs":
-        return replace(self, **{name: getattr(self, name) * factor})
+    def scaled(self, group: str, factor: float) -> "Costs":
+        """`group` is in `GROUPS`, or is the name of one cost."""
+        names = GROUPS.get(group, [group])
+        return replace(self, **{name: getattr(self, name) * factor for name in names})
 
     def prepare_ms(self, rows: int, new_rows: list[int]) -> float:
         """`new_rows` has the length of each request that is new to the worker, or sent again."""
@@ -67,3 +71,11 @@ class Costs:
 
 
 NAMES = [field.name for field in fields(Costs)]
+# Costs that would be wrong together. Each cost is in one group.
+GROUPS = {
+    "memory": ["weights", "context_token", "draft_pass"],
+    "arithmetic": ["token", "token_pair", "logits_row"],
+    "worker": ["prepare", "prepare_row", "new_row", "new_row_token", "sample", "speculate"],
+    "launch": ["launch_full_graph", "launch_piecewise", "launch_eager"],
+    "python": ["python"],
+}

@@ -7,14 +7,16 @@ from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from functools import cache
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
 from unittest.mock import patch
 
-from replay import ngram
-from replay.cases import NGRAM, STENCIL
+from replay.clocks import SimulatedThreads
 from replay.executors import MeasuredExecutor, SimulatedExecutor
 from replay.jobs import Jobs
 from replay.recordings import MAX_TOKENS
+from replay.sides import STENCIL, STOCK, Side
+from replay.speculators import Ngram
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.v1.engine.core import EngineCore
 from vllm.v1.executor.abstract import Executor
@@ -23,6 +25,7 @@ from support.engines import attach, stencil_engine, stock_engine
 from support.server import ON_GPU
 from triton_stencil import compat
 from triton_stencil.engine.params import sampling_params
+from triton_stencil.engine.settings import OwnSettings, Settings
 
 SHAPE_KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 TINY = dict(zip(SHAPE_KEYS, (32, 32, 1, 1), strict=True))
@@ -31,20 +34,27 @@ LLAMA_8B |= {"num_key_value_heads": 8, "vocab_size": 128256}
 BLOCK = 32
 # What an H100 has room for beside the 8B model.
 KV_TOKENS = 430_000
+# The most that vLLM fills masks with, once a step has more than 128 and there is no speculator.
+MASK_THREADS = 8
 
 
 class Engine:
     """A subclass says how its side is built, and how a request is put to it."""
 
-    speculated = 0
-
-    def __init__(self, side: str, tokenizer: str, context: int, measured: bool):
+    def __init__(self, side: Side, tokenizer: str, context: int, measured: bool):
         self._ids, self._measured = map(str, itertools.count()), measured
         # The limits are those of vLLM's server on an H100.
         settings = {"max_num_seqs": 1024, "max_num_batched_tokens": 8192, "block_size": BLOCK}
         settings |= {"tokenizer": tokenizer, "load_format": "dummy", "max_model_len": context}
         settings |= {"async_scheduling": True, "enable_prefix_caching": True}
         settings |= {"disable_log_stats": True, "dtype": "bfloat16"}
+        if side.count:  # All look alike to the scheduler, and the worker's own drafts are not used.
+            settings["speculative_config"] = {
+                "method": "ngram_gpu",
+                "num_speculative_tokens": side.count,
+                "prompt_lookup_min": Ngram.SHORTEST,
+                "prompt_lookup_max": Ngram.LONGEST,
+            }
         is_full_size = measured and ON_GPU
         if not is_full_size:
             settings["num_gpu_blocks_override"] = KV_TOKENS // BLOCK
@@ -57,6 +67,8 @@ class Engine:
         compat.tokenizers.vocabulary_of = _once(compat.tokenizers.vocabulary_of)
         with nullcontext() if is_full_size else unwarmed:
             self.llm = self._build(side, settings | {"model": self._folder.name})
+        if side.count and measured:
+            self.llm.collective_rpc(_spoil_drafts)
         self._real_executor = self.core.model_executor
         self.jobs = Jobs(self.llm)
         self._job = cache(lambda recording: self.jobs.make(recording.body))
@@ -65,15 +77,18 @@ class Engine:
     def core(self):
         return self.llm.engine_core.engine_core
 
-    def start_case(self, costs):
+    def start_case(self, side: Side, costs):
         """Forget all earlier requests. Returns the executor, which has the clock."""
+        speculator = side.new_speculator()
         if self._measured:
-            executor = MeasuredExecutor(self._real_executor, self.speculated)
+            executor = MeasuredExecutor(self._real_executor, speculator)
         else:
-            executor = SimulatedExecutor(self._real_executor, self.speculated, costs)
-        self._reset(executor)
-        if not self._measured:  # Work in other threads would not reach the clock.
-            self.core.structured_output_manager.fill_bitmask_parallel_threshold = float("inf")
+            executor = SimulatedExecutor(self._real_executor, speculator, costs)
+        # vLLM sets KV slots aside for the drafts of a model.
+        self._reset(side, executor, side.count if speculator and speculator.is_trained else 0)
+        if not self._measured:  # Work in real threads would not reach the clock.
+            threads = SimulatedThreads(executor.clock.python, self.mask_threads)
+            self.core.structured_output_manager.executor_for_fillmask = threads
         return executor
 
     def _admit(self, tokens, params):
@@ -90,19 +105,27 @@ class Engine:
 
 
 class Stencil(Engine):
-    def _build(self, side, settings):
-        return stencil_engine(settings, **STENCIL[side])
+    mask_threads = 1  # Much of its work on a mask holds the GIL.
 
-    def _reset(self, executor):
+    def _build(self, side, settings):
+        self._settings = settings
+        return stencil_engine(settings)
+
+    def _reset(self, side, executor, lookahead):
         """A new engine core on the same worker, since Stencil's scheduler learns as it goes."""
         with suppress(ModuleNotFoundError):
             import_module("triton_stencil.plugin.timing").clock = executor.clock.now
-        old = self.core
+        old, own = self.core, OwnSettings(**STENCIL[side.server])
+        arguments = Settings(own, self._settings).engine_arguments()
+        old.vllm_config.additional_config = arguments.additional_config
         caches = old.scheduler.kv_cache_config
+        quiet = {"log_stats": False} if "log_stats" in signature(EngineCore).parameters else {}
         with patch.object(EngineCore, "_initialize_kv_caches", lambda *_: caches):
             self.llm.engine_core.engine_core = EngineCore(
-                old.vllm_config, lambda _: executor, log_stats=False
+                old.vllm_config, lambda _: executor, **quiet
             )
+        self.core.scheduler.num_lookahead_tokens = lookahead
+        self.core.scheduler.has_mamba_layers = side.server == "hybrid"
         attach(self.llm)
 
     def request(self, recording, tokens):
@@ -110,22 +133,15 @@ class Stencil(Engine):
 
 
 class Stock(Engine):
-    def _build(self, side, settings):
-        if side.startswith(NGRAM):
-            self.speculated = int(side.removeprefix(NGRAM))
-            settings["speculative_config"] = {
-                "method": "ngram_gpu",
-                "num_speculative_tokens": self.speculated,
-                "prompt_lookup_min": ngram.LOOKUP_MIN,
-                "prompt_lookup_max": ngram.LOOKUP_MAX,
-            }
-        llm = stock_engine(settings)
-        if self.speculated and self._measured:
-            llm.collective_rpc(_spoil_drafts)
-        return llm
+    mask_threads = MASK_THREADS
 
-    def _reset(self, executor):
+    def _build(self, side, settings):
+        backend = {"structured_outputs_config": {"backend": STOCK[side.server]}}
+        return stock_engine(settings | backend)
+
+    def _reset(self, side, executor, lookahead):
         self.core.model_executor = executor
+        self.core.scheduler.num_lookahead_tokens = lookahead
         assert self.llm.reset_prefix_cache()
 
     def request(self, recording, tokens):
@@ -140,8 +156,8 @@ class Stock(Engine):
         return self._admit(tokens, SamplingParams(**greedy))
 
 
-def start_engine(side: str, tokenizer: str, context: int, measured: bool) -> Engine:
-    return (Stencil if side in STENCIL else Stock)(side, tokenizer, context, measured)
+def start_engine(side: Side, tokenizer: str, context: int, measured: bool) -> Engine:
+    return (Stencil if side.is_stencil else Stock)(side, tokenizer, context, measured)
 
 
 def _structured_outputs(constraint):

@@ -1,16 +1,29 @@
 """Stand-ins for vLLM's executor, which answer from the recordings."""
 
 import dataclasses
+import operator
 from concurrent.futures import Future
+from typing import NamedTuple
 
 from replay.clocks import RealClock, VirtualClock
 from replay.costs import Costs
+from replay.speculators import Speculator
 from replay.worker import LookUpWorker
 from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 
 MS = 1e-3
 # vLLM 0.36 no longer has it.
 _HAS_INDEX = "req_id_to_index" in {field.name for field in dataclasses.fields(ModelRunnerOutput)}
+
+
+class Totals(NamedTuple):
+    steps: int
+    rows: int
+    tokens: int
+    python_seconds: float
+
+    def since(self, earlier: "Totals") -> "Totals":
+        return Totals(*map(operator.sub, self, earlier))
 
 
 class _Pending(Future):
@@ -29,18 +42,21 @@ class _Pending(Future):
 class _Replaying:
     """Passes all but a step's calls on to the real executor. A subclass says how long they take."""
 
-    def __init__(self, real, clock, speculated: int):
-        self.real, self.clock, self.worker = real, clock, LookUpWorker(speculated)
-        self.steps = self.rows = self.tokens = 0
+    def __init__(self, real, clock, speculator: Speculator | None):
+        self.real, self.clock, self.worker = real, clock, LookUpWorker(speculator)
+        self._steps = self._rows = self._tokens = 0
 
     def __getattr__(self, name):
         return getattr(self.real, name)
 
+    def totals(self) -> Totals:
+        return Totals(self._steps, self._rows, self._tokens, self.clock.python.seconds())
+
     def execute_model(self, step, non_block=False):
         with self.clock.python.stopped():
-            self.steps += bool(step.num_scheduled_tokens)
-            self.rows += len(step.num_scheduled_tokens)
-            self.tokens += step.total_num_scheduled_tokens
+            self._steps += bool(step.num_scheduled_tokens)
+            self._rows += len(step.num_scheduled_tokens)
+            self._tokens += step.total_num_scheduled_tokens
             future = self._execute(step)
         return future if non_block else future.result()
 
@@ -68,9 +84,10 @@ class _Replaying:
 class SimulatedExecutor(_Replaying):
     """The worker shares the scheduler's thread. The GPU runs what it is given, in order."""
 
-    def __init__(self, real, speculated: int, costs: Costs):
-        super().__init__(real, VirtualClock(costs.python), speculated)
+    def __init__(self, real, speculator: Speculator | None, costs: Costs):
+        super().__init__(real, VirtualClock(costs.python), speculator)
         self._costs, self._shapes = costs, []
+        self._draft_passes = speculator.count if speculator and speculator.is_trained else 0
         self._gpu_free_at = self._drafts_at = 0.0
 
     def _execute(self, step):
@@ -91,7 +108,7 @@ class SimulatedExecutor(_Replaying):
         done_at = self._enqueue(costs.logits_ms(self._shapes))
         if self.worker.speculated:
             clock.sleep(costs.speculate * MS)
-            self._drafts_at = self._enqueue(0)
+            self._drafts_at = self._enqueue(costs.draft_pass * self._draft_passes)
         return lambda: clock.sleep(done_at - clock.now())
 
     def _wait_for_drafts(self):
@@ -105,8 +122,8 @@ class SimulatedExecutor(_Replaying):
 class MeasuredExecutor(_Replaying):
     """The real model runs each step. The look-ups come after each launch, while it is busy."""
 
-    def __init__(self, real, speculated: int):
-        super().__init__(real, RealClock(), speculated)
+    def __init__(self, real, speculator: Speculator | None):
+        super().__init__(real, RealClock(), speculator)
 
     def _execute(self, step):
         future = self.real.execute_model(step, non_block=True)

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from replay.cases import Case, Result
+from replay.cases import ALL, Case, Result
 from replay.prompts import Prompt, Prompts
 from replay.recordings import CHAT, Recording
 from replay.scripts import Script, as_text
+from replay.sides import Side
 
 # vLLM's loop sleeps this long after a pass that had requests and started no step.
 IDLE_SECONDS = 0.001
@@ -29,8 +30,10 @@ class Exchange:
     arrivals: list[tuple[float, int]] = field(default_factory=list)
 
 
-def run_case(engine, case: Case, tasks: dict[str, list[Recording]], profiler=None) -> Result:
-    executor = engine.start_case(case.costs)
+def run_case(
+    engine, side: Side, case: Case, tasks: dict[str, list[Recording]], profiler=None
+) -> Result:
+    executor = engine.start_case(side, case.costs)
     clock, vocabulary = executor.clock, engine.jobs.vocabulary
     words = [
         n for n, text in enumerate(vocabulary.tokens) if text[:1] == b" " and text[1:].isalpha()
@@ -46,21 +49,21 @@ def run_case(engine, case: Case, tasks: dict[str, list[Recording]], profiler=Non
 
     chatting = case.load // 2 if case.mixed else 0
     clients = case.load - chatting
-    unseen, warm_up = _split(tasks[case.task], case.warm_up_rows)
+    rows, warm_up = _rows_of(case, tasks)
     unseen_chats, warm_up_chats = _split(tasks[CHAT], case.warm_up_rows)
     # Even a task of one-step answers has to show the plug-in some plain steps to fit its costs on.
-    _serve(engine.core, clock, [next(exchanges(warm_up_chats))], 1)
+    _serve(engine.core, [next(exchanges(warm_up_chats))], 1)
     first = list(itertools.islice(exchanges(warm_up), max(len(warm_up), clients)))
-    _serve(engine.core, clock, first, clients, exchanges(warm_up_chats), chatting)
+    _serve(engine.core, first, clients, exchanges(warm_up_chats), chatting)
 
-    rows = unseen[: case.rows]
-    asked = list(itertools.islice(exchanges(rows), max(len(rows), clients * case.rounds)))
+    count = max(min(case.rows, len(rows)), clients * case.rounds)
+    asked = list(itertools.islice(exchanges(rows), count))
     gc.collect()
     gc.freeze()  # Or the scheduler would be charged for walking over the waiting requests.
-    executor.steps = executor.rows = executor.tokens = 0
     clock.python.profiler = profiler
-    started, python_before = clock.now(), clock.python.seconds()
-    chats = _serve(engine.core, clock, asked, clients, exchanges(unseen_chats), chatting)
+    started, before = clock.now(), executor.totals()
+    chats, at_full_load = _serve(engine.core, asked, clients, exchanges(unseen_chats), chatting)
+    full = at_full_load.since(before)
     return Result(
         requests=len(asked),
         repeats=sum(one.prompt.is_repeat for one in asked),
@@ -71,22 +74,36 @@ def run_case(engine, case: Case, tasks: dict[str, list[Recording]], profiler=Non
         answer_tokens=fmean(len(one.script.answer) for one in asked),
         request_steps=fmean(one.steps for one in asked),
         seconds=max(one.arrivals[-1][0] for one in asked) - started,
-        model_steps=executor.steps,
-        python_ms=1e3 * (clock.python.seconds() - python_before) / executor.steps,
-        step_rows=executor.rows / executor.steps,
-        step_tokens=executor.tokens / executor.steps,
+        model_steps=executor.totals().since(before).steps,
+        python_ms=1e3 * full.python_seconds / full.steps,
+        step_rows=full.rows / full.steps,
+        step_tokens=full.tokens / full.steps,
         chat_token_ms=_token_ms(chats),
     )
 
 
+def _rows_of(case: Case, tasks: dict[str, list[Recording]]):
+    """Those to measure, and those to warm up on. `ALL` takes a row of each task in turn."""
+    names = [name for name in tasks if name != CHAT] if case.task == ALL else [case.task]
+    unseen, warm_up = zip(*(_split(tasks[name], case.warm_up_rows) for name in names), strict=True)
+    return _in_turn(unseen), _in_turn(warm_up)
+
+
+def _in_turn(lists) -> list[Recording]:
+    return [row for rows in itertools.zip_longest(*lists) for row in rows if row]
+
+
 def _split(recordings: list[Recording], warm_up_rows: int):
-    """Those to measure, and those to warm up on."""
     count = max(1, min(warm_up_rows, len(recordings) // 2))
     return recordings[:-count], recordings[-count:]
 
 
-def _serve(core, clock, asked: list[Exchange], clients: int, chats=None, chatting=0):
-    """Answer all of `asked`, while other clients chat. Returns the chats, the last cut short."""
+def _serve(core, asked: list[Exchange], clients: int, chats=None, chatting=0):
+    """Answer all of `asked`, while other clients chat.
+
+    Returns the chats, of which the last are cut short, and the totals when the load began to fall.
+    """
+    clock, at_full_load = core.model_executor.clock, None
     queue, unanswered = iter(asked), len(asked)
     open_: dict[str, tuple[Exchange, Iterator[Exchange]]] = {}
     begun_chats = []
@@ -115,10 +132,12 @@ def _serve(core, clock, asked: list[Exchange], clients: int, chats=None, chattin
                 del open_[output.request_id]
                 unanswered -= source is queue
                 send(source)
+        if at_full_load is None and unanswered < clients:
+            at_full_load = core.model_executor.totals()
     core.abort_requests(list(open_))
     while _has_work(core):
         _one_pass(core, clock)
-    return begun_chats
+    return begun_chats, at_full_load
 
 
 def _has_work(core) -> bool:

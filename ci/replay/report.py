@@ -1,13 +1,20 @@
 """Prints each side's results against the better peer's."""
 
 from collections import defaultdict
-from dataclasses import asdict, replace
+from dataclasses import replace
 from statistics import geometric_mean
 
-from replay.cases import STENCIL, Case, Result
-from replay.costs import Costs
+from replay.cases import Case, Result
+from replay.costs import GROUPS, NAMES, Costs
+from replay.sides import Side
 
-Results = dict[Case, dict[str, Result]]
+Results = dict[Case, dict[Side, Result]]
+LEGEND = """\
+speed: the best peer's mean time for a request, over this side's. The peers are stock vLLM's sides
+  that need no training. Stencil with a speculator is held to stock vLLM with the same one.
+ms, steps: for a request. python: the scheduler's ms for a model step at full load. rows, tokens: in
+  such a step. vs no-jumps: python over that of no-jumps.
+saving kept: the share of the steps saved without chat that are still saved beside it."""
 
 
 def report(results: Results, costs: Costs | None) -> None:
@@ -15,21 +22,21 @@ def report(results: Results, costs: Costs | None) -> None:
     groups = defaultdict(list)
     for case in results:
         groups[replace(case, task="")].append(case)
-    print("SIMULATED: the GPU's and the worker's times are assumed." if costs else "MEASURED")
-    print(
-        "speed: the better peer's mean time for a request, over this side's. steps: for a request."
+    print("SIMULATED: the GPU's and the worker's times come from a model." if costs else "MEASURED")
+    print(LEGEND)
+    varied, ours = (
+        [],
+        {side.name for sides in results.values() for side in sides if side.is_stencil},
     )
-    print("python: the scheduler's ms for a model step. rows, tokens: in a model step.")
-    varied = []
     for group, cases in groups.items():
         lines = [line for case in cases for line in _lines(case, results)]
         means = _means(lines)
         if group.costs == costs:
             print(f"\n{_title(group)}")
-            _print_table(lines + means)
+            _print_table(lines + means * (len(cases) > 1))
             _print_notes(cases, results)
         else:
-            speeds = {mean["side"]: mean["speed"] for mean in means if mean["side"] in STENCIL}
+            speeds = {mean["side"]: mean["speed"] for mean in means if mean["side"] in ours}
             varied.append({"cost": _change(costs, group.costs), "case": _title(group)} | speeds)
     if varied:
         print("\nGeometric means of speed, with one cost changed")
@@ -38,17 +45,16 @@ def report(results: Results, costs: Costs | None) -> None:
 
 def _lines(case: Case, results: Results):
     sides = results[case]
-    peers = [result for side, result in sides.items() if side not in STENCIL]
-    best = min(peers, key=lambda result: result.latency_ms, default=None)
-    best_chat = min(filter(None, (peer.chat_token_ms for peer in peers)), default=None)
+    without_jumps = {s.speculation: sides[s].python_ms for s in sides if s.server == "no-jumps"}
     for side, result in sides.items():
-        line = {
-            "task": case.task,
-            "side": side,
-            "speed": best and best.latency_ms / result.latency_ms,
-        }
+        peers = [sides[other] for other in sides if _is_peer(other, side)]
+        best = min((peer.latency_ms for peer in peers), default=None)
+        best_chat = min(filter(None, (peer.chat_token_ms for peer in peers)), default=None)
+        plain_python = without_jumps.get(side.speculation) if side.is_stencil else None
+        line = {"task": case.task, "side": side.name, "speed": best and best / result.latency_ms}
         line |= {"ms": result.latency_ms, "steps": result.request_steps}
         line |= {"model steps": result.model_steps, "python": result.python_ms}
+        line["vs no-jumps"] = plain_python and result.python_ms / plain_python
         line |= {"rows": result.step_rows, "tokens": result.step_tokens}
         if case.mixed:
             unmixed, chat = results[replace(case, mixed=False)][side], result.chat_token_ms
@@ -56,6 +62,12 @@ def _lines(case: Case, results: Results):
             line["chat ms/token"] = chat
             line["chat speed"] = best_chat and chat and best_chat / chat
         yield line
+
+
+def _is_peer(other: Side, side: Side) -> bool:
+    if side.method == "mtp" or (side.is_stencil and side.method):
+        return not other.is_stencil and other.speculation == side.speculation
+    return not other.is_stencil and other.method != "mtp"
 
 
 def _saved(result: Result) -> float:
@@ -80,8 +92,8 @@ def _title(case: Case) -> str:
 
 
 def _change(usual: Costs, varied: Costs) -> str:
-    pairs = zip(asdict(usual).items(), asdict(varied).values(), strict=True)
-    return ", ".join(f"{name} x{new / old:g}" for (name, old), new in pairs if new != old)
+    changes = ((name, by) for name in [*GROUPS, *NAMES] for by in (0.5, 2))
+    return next(f"{name} x{by}" for name, by in changes if usual.scaled(name, by) == varied)
 
 
 def _print_notes(cases: list[Case], results: Results) -> None:

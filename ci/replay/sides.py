@@ -1,70 +1,72 @@
-"""Runs each side's cases in a process of its own, and keeps the peers' results if asked."""
+"""The set-ups that are compared. A side's name is a server, or SERVER+SPECULATOR."""
 
-import cProfile
-import hashlib
-import json
-import multiprocessing
-import pstats
-import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, dataclass
-from pathlib import Path
+import re
+from dataclasses import dataclass
 
-from replay.cases import STENCIL, Case, Result
-from replay.engines import start_engine
-from replay.load import run_case
-from replay.recordings import read_recordings
+from replay.speculators import SPECULATORS, Speculator
 
-from support.server import ON_GPU
+from triton_stencil.protocol import DraftSource
 
-# Room after the prompt. The same for most runs, since a longer context costs the worker time.
-MIN_CONTEXT, ROOM = 16384, 4096
-PROFILE_LINES = 45
+# Stencil's servers, with what model.json has for them under "stencil".
+STENCIL = {
+    "stencil": {},
+    "no-drafts": {"drafts": False},
+    "no-jumps": {"jump_forward": False},
+    # Its scheduler is also told that the model's state cannot be rewound.
+    "hybrid": {"drafts": False},
+    **{f"no-{out}": {"drafts": [s.value for s in DraftSource if s != out]} for out in DraftSource},
+    **{f"only-{source}": {"drafts": [source.value]} for source in DraftSource},
+}
+# Stock vLLM's, with their grammar backends. "auto" tries xgrammar first.
+STOCK = {"vllm": "auto", "guidance": "guidance"}
+GROUPS = {
+    "peers": [server + drafts for server in STOCK for drafts in ("", "+ngram3", "+ngram8")],
+    "ablation": ["stencil", *(f"no-{source}" for source in DraftSource), "no-drafts", "no-jumps"],
+}
+_NAME = re.compile(
+    rf"(?P<server>{'|'.join(STENCIL | STOCK)})"
+    rf"(\+(?P<method>{'|'.join(SPECULATORS)})(?P<count>[1-9]\d*)(@(?P<chance>0\.\d+))?)?"
+)
+HELP = (
+    f"of {', '.join(STENCIL | STOCK)}, each alone or with +ngramN, +suffixN or +mtpN@CHANCE; "
+    f"or the groups {' and '.join(GROUPS)}"
+)
 
 
 @dataclass(frozen=True)
-class Runner:
-    recordings: Path
-    tokenizer: str
-    measured: bool
-    # A folder for the peers' results.
-    cache: Path | None
-    profile: bool
+class Side:
+    name: str
+    server: str
+    # The speculator, the number of tokens that it drafts, and for "mtp" the chance of each.
+    method: str | None
+    count: int
+    chance: float | None
 
-    def run(self, side: str, cases: list[Case]) -> list[Result]:
-        files = self._files(side, cases)
-        known = {c: Result(**json.loads(f.read_text())) for c, f in files.items() if f.exists()}
-        if missing := [case for case in cases if case not in known]:
-            started = time.monotonic()
-            # A fork saves importing vLLM again, but CUDA does not survive one.
-            context = multiprocessing.get_context("spawn" if ON_GPU else "fork")
-            with ProcessPoolExecutor(1, context) as process:
-                known |= process.submit(self._run_here, side, missing).result()
-            print(f"{side} took {time.monotonic() - started:.0f} s", file=sys.stderr)
-            for case in files.keys() & missing:
-                files[case].write_text(json.dumps(asdict(known[case])))
-        return [known[case] for case in cases]
+    @property
+    def is_stencil(self) -> bool:
+        return self.server in STENCIL
 
-    def _files(self, side: str, cases: list[Case]) -> dict[Case, Path]:
-        if side in STENCIL or not self.cache:
-            return {}
-        self.cache.mkdir(parents=True, exist_ok=True)
-        inputs = [self.recordings, *sorted(Path(__file__).parent.glob("*.py"))]
-        digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
-        version = sys.modules["vllm"].__version__
-        keys = {case: repr((digest, version, side, case)).encode() for case in cases}
-        return {case: self.cache / hashlib.sha256(key).hexdigest() for case, key in keys.items()}
+    @property
+    def speculation(self) -> tuple:
+        return self.method, self.count, self.chance
 
-    def _run_here(self, side: str, cases: list[Case]) -> dict[Case, Result]:
-        tasks = read_recordings(self.recordings)
-        context = max(MIN_CONTEXT, *((case.prompt_tokens or 0) + ROOM for case in cases))
-        engine = start_engine(side, self.tokenizer, context, self.measured)
-        profiler = cProfile.Profile() if self.profile else None
-        results = {case: run_case(engine, case, tasks, profiler) for case in cases}
-        if profiler:
-            print(f"Profile of {side}")
-            for order in ("cumulative", "tottime"):
-                pstats.Stats(profiler).strip_dirs().sort_stats(order).print_stats(PROFILE_LINES)
-            sys.stdout.flush()
-        return results
+    @property
+    def engine(self) -> tuple:
+        """Sides for which this is the same can take turns on one engine."""
+        return STOCK.get(self.server), self.count
+
+    def new_speculator(self) -> Speculator | None:
+        options = [self.chance] if self.chance else []
+        return SPECULATORS[self.method](self.count, *options) if self.method else None
+
+
+def parse_sides(names: list[str]) -> list[Side]:
+    """Raises `ValueError` for a name that is neither a side nor a group."""
+    sides = []
+    for name in dict.fromkeys(one for given in names for one in GROUPS.get(given, [given])):
+        parts = _NAME.fullmatch(name)
+        if not parts or (parts["method"] == "mtp") != bool(parts["chance"]):
+            raise ValueError(f"{name} is not a side. Use any {HELP}")
+        count, chance = int(parts["count"] or 0), parts["chance"] and float(parts["chance"])
+        sides.append(Side(name, parts["server"], parts["method"], count, chance))
+    return sides

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from replay import ngram
 from replay.costs import Shape
 from replay.scripts import Script, Scripts, as_text
+from replay.speculators import Speculator
 
 
 @dataclass
@@ -17,16 +17,20 @@ class Row:
 
 
 class LookUpWorker:
-    def __init__(self, speculated: int):
+    def __init__(self, speculator: Speculator | None):
         self.scripts = Scripts()
-        # The number of n-gram drafts for each row.
-        self.speculated = speculated
+        self._speculator = speculator
+        # The number of its drafts for each row.
+        self.speculated = speculator.count if speculator else 0
         self._rows: dict[str, Row] = {}
         self._shapes: dict[str, Shape] = {}
 
     def begin(self, step) -> list[Shape]:
         """Take in a `SchedulerOutput`, and return the rows of its forward pass."""
-        for id in step.finished_req_ids | (step.preempted_req_ids or set()):
+        for id in sorted(step.finished_req_ids):
+            if (row := self._rows.pop(id, None)) and self._speculator:
+                self._speculator.learn(row.script)
+        for id in step.preempted_req_ids or ():
             self._rows.pop(id, None)
         for new in step.scheduled_new_reqs:
             history = as_text(new.prefill_token_ids)
@@ -73,8 +77,8 @@ class LookUpWorker:
             if tokens[-1] != draft or recorded != draft:
                 break
         row.computed = len(row.history) - 1
-        if self.speculated:
-            row.drafts = ngram.propose(row.history, self.speculated)
+        if self._speculator:
+            row.drafts = self._speculator.propose(row.history, row.script)
         return tokens
 
 
