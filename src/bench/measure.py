@@ -3,12 +3,13 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from statistics import median
 
 from triton_stencil.bench.answers import Answer
 from triton_stencil.bench.cases import Case, Load
+from triton_stencil.bench.chats import plain_chats
 from triton_stencil.bench.clients import Client, timed
 from triton_stencil.bench.results import Result, latency_per_token
 from triton_stencil.bench.servers import Server
@@ -20,17 +21,6 @@ WARM_UP = [
     {"grammar": 'root ::= "yes" | "no"'},
     None,
 ]
-# Short, since the last chats of a mixed load go on after its rows have ended.
-CHAT_TOKENS = 32
-CHAT_PROMPTS = (
-    "Explain how a bicycle's gears work.",
-    "Write a short story about a lighthouse keeper.",
-    "What should I see on a weekend in Lisbon?",
-    "Give me advice on learning to cook.",
-    "Why do leaves change colour in autumn?",
-    "Describe the rules of chess to a child.",
-    "Draft a note that thanks a neighbour for watering my plants.",
-)
 
 
 @dataclass
@@ -51,6 +41,7 @@ class Timer:
         self._server = server
         self._render = render
         self._on_row = on_row
+        self._chats = plain_chats()
 
     async def warm_up(self, cases: list[Case]) -> None:
         """Raises `SetupError` if the server cannot answer the simplest requests."""
@@ -72,10 +63,9 @@ class Timer:
         await _run(client, case.warm_up, Load(1))
         before = await server.counters()
         waves, costs = [], []
-        for number, rows in enumerate(case.waves):
+        for rows in case.waves:
             bodies, cpu = self._as_sent(case, rows), server.cpu_seconds()
-            chats = _plain_chats(f"{case.key[:4]}-{number}")
-            waves.append(wave := await _run(client, bodies, case.load, chats, self._on_row))
+            waves.append(wave := await _run(client, bodies, case.load, self._chats, self._on_row))
             tokens = max(1, sum(answer.tokens for answer in wave.answers + wave.chats))
             readings = zip(server.cpu_seconds(), cpu, strict=True)
             costs.append([(now - then) / tokens for now, then in readings])
@@ -125,12 +115,6 @@ class Timer:
         client = self._server.clients["grpc"]
         await timed(client, {"prompt": self._render(case.task.row(-1))} | options)
         return (await _run(client, bodies, case.load)).seconds / len(bodies)
-
-
-def _plain_chats(series: str) -> Iterator[Body]:
-    for number, prompt in enumerate(itertools.cycle(CHAT_PROMPTS)):
-        text = f"Request {series}-{number}. {prompt}"
-        yield user_says(text) | {"temperature": 0, "max_tokens": CHAT_TOKENS}
 
 
 async def _run(

@@ -1,11 +1,13 @@
 """Reading the file of requests, and dealing its rows out."""
 
 import gzip
+import itertools
 import json
 
 import pytest
 
 from triton_stencil.bench.cases import Agenda, Load
+from triton_stencil.bench.chats import FORMS, SUBJECTS, plain_chats
 from triton_stencil.bench.workloads import BUILT_IN, ChatTask, read_workloads, user_says
 from triton_stencil.errors import SetupError
 
@@ -75,3 +77,9 @@ def test_a_workloads_prompt_begins_differently_each_time():
     cases = Agenda([Load(1), Load(16)], full=True).cases(read_workloads(BUILT_IN)[:1])
     openings = [row["messages"][0]["content"].split(".")[0] for case in cases for row in case.rows]
     assert len(set(openings)) == len(openings) > 60
+
+
+def test_the_plain_chats_ask_every_question_before_any_again():
+    count = len(FORMS) * len(SUBJECTS)
+    texts = (chat["messages"][0]["content"] for chat in itertools.islice(plain_chats(), count))
+    assert len({text.partition(". ")[2] for text in texts}) == count
