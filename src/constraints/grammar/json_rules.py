@@ -71,21 +71,13 @@ def json_rules(
     schema: str, style: JsonStyle, any_order: bool = False, max_whitespace: int | None = None
 ) -> Grammar:
     """For a schema that `plan_schema` accepts. With `any_order`, required keys may move too."""
-    root = exact_json.loads(schema)
-    writer = _JsonRuleWriter(
-        style, any_order, MAX_WHITESPACE if max_whitespace is None else max_whitespace
-    )
-    writer.rules["value"] = writer.value(SchemaSummary.of(root), at_root=True)
-    writer.finish()
-    grammar = Grammar(writer.rules, "value")
-    live = rules_that(grammar, lambda body, found: derives(body, found, bool))
-    pruned = grammar.with_leaves(
-        lambda leaf: tree.NOTHING if isinstance(leaf, Call) and leaf.name not in live else leaf
-    )
-    return Grammar({name: body for name, body in pruned.rules.items() if name in live}, "value")
+    limit = MAX_WHITESPACE if max_whitespace is None else max_whitespace
+    return JsonRuleWriter(style, any_order, limit).write(schema)
 
 
-class _JsonRuleWriter:
+class JsonRuleWriter:
+    """Writes one schema's rules."""
+
     def __init__(self, style: JsonStyle, any_order: bool, max_whitespace: int) -> None:
         self._style, self._any_order = style, any_order
         self.rules: dict[str, Node] = {}
@@ -110,10 +102,17 @@ class _JsonRuleWriter:
                 options.append(Call(self._names[key]))
         return tree.either(options)
 
-    def finish(self) -> None:
+    def write(self, schema: str) -> Grammar:
+        self.rules["value"] = self.value(SchemaSummary.of(exact_json.loads(schema)), at_root=True)
         while self._unwritten:
             name, branch, kind, at_root = self._unwritten.pop()
             self.rules[name] = self._body(branch, kind, at_root)
+        grammar = Grammar(self.rules, "value")
+        live = rules_that(grammar, lambda body, found: derives(body, found, bool))
+        pruned = grammar.with_leaves(
+            lambda leaf: tree.NOTHING if isinstance(leaf, Call) and leaf.name not in live else leaf
+        )
+        return Grammar({name: body for name, body in pruned.rules.items() if name in live}, "value")
 
     def _rule(self, body: Node) -> Node:
         if body is tree.EMPTY or body is tree.NOTHING:
@@ -142,7 +141,7 @@ class _JsonRuleWriter:
         if isinstance(value, dict | list):
             parts = (
                 [
-                    tree.sequence([self._listed(k), self._colon, self._listed(value[k])])
+                    tree.sequence([self._before_value(k, False), self._listed(value[k])])
                     for k in value
                 ]
                 if isinstance(value, dict)
@@ -177,13 +176,16 @@ class _JsonRuleWriter:
             )
         return rest if min_items <= max_items else tree.NOTHING
 
+    def _before_value(self, key: str | None, at_root: bool) -> Node:
+        """A key and its colon. None stands for any key."""
+        return tree.sequence([self._any_string if key is None else self._listed(key), self._colon])
+
     def _members(self, branch: Branch, at_root: bool) -> Node:
         """Required keys in their declared order, and optional ones anywhere between."""
 
         def member(key: str | None) -> Node:
-            name = self._any_string if key is None else self._listed(key)
             value = self.value(SchemaSummary(branch.references, branch.member(key)))
-            return self._rule(tree.sequence([name, self._colon, value, self._gap]))
+            return self._rule(tree.sequence([self._before_value(key, at_root), value, self._gap]))
 
         members = {key: member(key) for key in branch.keys}
         required = [key for key in members if key in branch.required]

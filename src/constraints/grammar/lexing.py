@@ -26,6 +26,7 @@ from triton_stencil.constraints.regex.syntax import parse
 from triton_stencil.constraints.regex.terminal import terminal
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.schema import schema_checker
+from triton_stencil.constraints.schema.notations import LITERAL_NOTATIONS, PYTHON
 
 MAX_COUNT = 12
 MAX_STATES = 1000
@@ -132,6 +133,8 @@ def _lexeme_of(leaf: Node) -> _Lexeme:
     if isinstance(leaf, Value):
         with naming(leaf):
             schema_checker(leaf.schema)  # An outline takes only a valid schema.
+        if leaf.notation in LITERAL_NOTATIONS:
+            return _lexeme(tree.literal("(" if leaf.notation == PYTHON else "{"))
         schema = json.loads(leaf.schema)
         kinds = SchemaSummary.of(schema).kinds
         return _lexeme(parse("|".join(sorted({_VALUES[kind] for kind in kinds})), "portable"))

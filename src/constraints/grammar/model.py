@@ -36,11 +36,13 @@ class Tokens(Node):
 
 @dataclass(eq=False)
 class Value(Node):
-    """An instance of a JSON Schema, written as JSON or in a model family's XML."""
+    """An instance of a JSON Schema, written as JSON or in a model family's notation."""
 
     schema: str
     place: str
     notation: str = "json"
+    # The token around strings, in a notation that has one.
+    quote: int | None = None
 
 
 @dataclass(eq=False)

@@ -69,10 +69,15 @@ def _is_slow_in_xgrammar(node: Node) -> bool:
 
 def _as_one_terminal(grammar: Grammar) -> Plan | None:
     """With one terminal, the lexer has nothing to split wrongly."""
-    whole = grammar.as_expression()
-    if whole is None or _written_size(whole) > MAX_INLINED_SIZE:
+    if (whole := as_one_expression(grammar)) is None:
         return None
     return write_lark(Grammar({"start": Terminal(whole)}, "start"), JsonStyle())
+
+
+def as_one_expression(grammar: Grammar) -> Node | None:
+    """The whole language as one expression, if there is one of a workable size."""
+    whole = grammar.as_expression()
+    return None if whole is None or _written_size(whole) > MAX_INLINED_SIZE else whole
 
 
 def _written_size(whole: Node) -> int:

@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 
 from triton_stencil import exact_json
-from triton_stencil.constraints.grammar import xml_values
+from triton_stencil.constraints.grammar import literal_values, xml_values
 from triton_stencil.constraints.grammar.model import Value
 from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.schema import schema_checker
+from triton_stencil.constraints.schema.notations import LITERAL_NOTATIONS
 from triton_stencil.constraints.schema.style import JSON_SPACE
 from triton_stencil.errors import InvalidRequest, Violation
 from triton_stencil.matching.spelling.lexer import MAX_EXPONENT, MAX_NUMBER_LENGTH, is_too_long
@@ -47,7 +48,7 @@ class ValueReader:
     def in_context(self) -> Node:
         """The value with the whitespace around it. In XML, an empty object leaves no text."""
         node: Node = self._value
-        if self._value.notation != "json":
+        if self._value.notation in xml_values.NOTATIONS:
             with suppress(Violation):
                 self._check("{}")
                 node = tree.repeat(node, 0, 1)
@@ -82,7 +83,9 @@ class ValueReader:
                 )
 
     def _candidates(self, text: str, start: int) -> Iterator[tuple[int, str]]:
-        if self._value.notation != "json":
+        if self._value.notation in LITERAL_NOTATIONS:
+            yield from literal_values.readings(text, start, self._value.notation)
+        elif self._value.notation != "json":
             schema = exact_json.loads(self._value.schema)
             yield from xml_values.readings(text, start, self._value.notation, schema)
         elif number := _NUMBER.match(text, start):

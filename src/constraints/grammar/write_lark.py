@@ -21,20 +21,28 @@ from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.schema import plan_schema
 from triton_stencil.constraints.schema.any_order import Brackets, Members, any_order_rules
 from triton_stencil.constraints.schema.grammar import rule_lines
+from triton_stencil.constraints.schema.notations import literal_grammar
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.plan import JsonStyle, Plan
 from triton_stencil.matching.spelling.outline import SPECIAL_START, compile_outline
 
+# A schema and its notation.
+_Written = tuple[str, str]
+
 
 def write_lark(grammar: Grammar, style: JsonStyle) -> Plan:
     """For a grammar whose text is all in terminals. Raises `InvalidRequest` for a bad schema."""
-    schemas: dict[str, Plan] = {}
+    values = [node for node in grammar.nodes() if isinstance(node, Value)]
+    # An outline follows only JSON. Without one, nothing would take hidden spaces out.
+    has_outline = {value.notation for value in values} == {"json"}
+    style = style if has_outline else replace(style, hides_spaces=False)
+    schemas: dict[_Written, Plan] = {}
     notes: list[str] = []
-    for node in grammar.nodes():
-        if isinstance(node, Value) and node.schema not in schemas:
-            with naming(node):
-                schemas[node.schema] = plan_schema(node.schema, style, alone=False)
-            notes += [f"{node.place}: {note}" for note in schemas[node.schema].notes]
+    for value in values:
+        if _written(value) not in schemas:
+            with naming(value):
+                schemas[_written(value)] = _plan_value(value, style)
+            notes += [f"{value.place}: {note}" for note in schemas[_written(value)].notes]
     plans = schemas.values()
     outlines = {schema: plan.outline or "" for schema, plan in schemas.items()}
     return Plan(
@@ -44,9 +52,20 @@ def write_lark(grammar: Grammar, style: JsonStyle) -> Plan:
         withhold=any(plan.withhold or plan.guard is not None for plan in plans),
         keys=tuple(key for plan in plans for key in plan.keys),
         notes=tuple(notes),
-        outline=_text(grammar, outlines, _in_outline) if schemas else None,
+        outline=_text(grammar, outlines, _in_outline) if has_outline else None,
         style=style,
     )
+
+
+def _written(value: Value) -> _Written:
+    return value.schema, value.notation
+
+
+def _plan_value(value: Value, style: JsonStyle) -> Plan:
+    plan = plan_schema(value.schema, style, alone=False)
+    if value.notation == "json":
+        return plan
+    return replace(plan, grammar=literal_grammar(value.schema, style, value.notation, value.quote))
 
 
 def with_outline(plan: Plan, grammar: Grammar, style: JsonStyle) -> Plan:
@@ -69,7 +88,9 @@ def _in_outline(tokens: Tokens) -> str:
     return f"({SPECIAL_START} /({ids});/)"
 
 
-def _text(grammar: Grammar, values: dict[str, str], write_tokens: Callable[[Tokens], str]) -> str:
+def _text(
+    grammar: Grammar, values: dict[_Written, str], write_tokens: Callable[[Tokens], str]
+) -> str:
     """`values` has the grammar of each schema."""
     names = {name: f"r{number}" for number, name in enumerate(grammar.rules)}
     schemas = {schema: f"json{number}" for number, schema in enumerate(values)}
@@ -86,7 +107,7 @@ def _text(grammar: Grammar, values: dict[str, str], write_tokens: Callable[[Toke
             case Tokens():
                 return write_tokens(node)
             case Value():
-                return schemas[node.schema]
+                return schemas[_written(node)]
             case Unordered():
                 members = Members(
                     [(write(member),) for member in node.required],

@@ -13,6 +13,7 @@ import regex  # type: ignore[import-untyped]
 from triton_stencil import exact_json
 from triton_stencil.constraints.grammar.cursor import Cursor, CutOff, Emit, Parsing
 from triton_stencil.constraints.grammar.summary import SchemaSummary, kind_of
+from triton_stencil.constraints.schema.notations import PYTHON_WORDS
 
 _WHITESPACE = " \t\r\n"
 _SPACE = r"[ \t\r\n]*"
@@ -47,8 +48,7 @@ NESTING = ("minimax_m3_xml", "cohere_xml")
 ESCAPING_KEYS = ("cohere_xml", "kimi_k3_xml")
 # Qwen puts a value on lines of its own. MiMo has the same markup without the two line breaks.
 ON_OWN_LINES = "qwen_xml"
-# The chat templates of Qwen3.5 and Nemotron print these as Python does.
-PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+# The chat templates of Qwen3.5 and Nemotron print true, false and null as Python does.
 WITH_PYTHON_WORDS = ("qwen_xml", "mimo_xml")
 _STRING_LABELS = ("true", "raw", "string")
 

@@ -12,8 +12,8 @@ from triton_stencil.constraints.regex.tree import Node
 Spelling = Callable[[Ranges], str]
 
 OPTIONAL_SPACE = '" "? '
-_ESCAPED_IN_JSON = charsets.union([(0, 0x1F), *charsets.of('"\\')])
-PLAIN_IN_JSON = charsets.complement(_ESCAPED_IN_JSON)
+ESCAPED_IN_JSON = charsets.union([(0, 0x1F), *charsets.of('"\\')])
+PLAIN_IN_JSON = charsets.complement(ESCAPED_IN_JSON)
 _SHORT_ESCAPES = dict(zip('"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
 
 
@@ -33,7 +33,7 @@ def as_json(ranges: Ranges) -> str:
     """The spelling of `json.dumps(ensure_ascii=False)`."""
     plain = charsets.intersection(ranges, PLAIN_IN_JSON)
     endings: dict[str, str] = {}
-    for first, last in charsets.intersection(ranges, _ESCAPED_IN_JSON):
+    for first, last in charsets.intersection(ranges, ESCAPED_IN_JSON):
         for code in range(first, last + 1):
             escape = json.dumps(chr(code))[2:-1]
             endings[escape[:-1]] = endings.get(escape[:-1], "") + escape[-1]
@@ -52,7 +52,12 @@ def short_escapes(ranges: Ranges) -> Ranges:
 @lru_cache(maxsize=4096)
 def as_any_json(ranges: Ranges) -> str:
     """Every spelling that JSON has."""
-    plain = charsets.intersection(ranges, PLAIN_IN_JSON)
+    plain, escaped = charsets.intersection(ranges, PLAIN_IN_JSON), json_escapes(ranges)
+    return f"(?:{as_text(plain)}|{escaped})" if plain else f"(?:{escaped})"
+
+
+def json_escapes(ranges: Ranges) -> str:
+    """Every spelling in JSON that begins with a backslash."""
     escapes = [as_text(short)] if (short := short_escapes(ranges)) else []
     if basic := charsets.intersection(ranges, ((0, 0xFFFF),)):
         escapes.append(f"u{_hexadecimal(basic, 4)}")
@@ -62,8 +67,7 @@ def as_any_json(ranges: Ranges) -> str:
             high = _hexadecimal(tuple((a + 0xD800, b + 0xD800) for a, b in highs), 4)
             low = _hexadecimal(tuple((a + 0xDC00, b + 0xDC00) for a, b in lows), 4)
             escapes.append(rf"u{high}\\u{low}")
-    escaped = rf"\\{_one_of(escapes)}"
-    return f"(?:{as_text(plain)}|{escaped})" if plain else f"(?:{escaped})"
+    return rf"\\{_one_of(escapes)}"
 
 
 def _one_of(options: list[str]) -> str:

@@ -1,11 +1,12 @@
 """A string shape as a Lark terminal: with every escape, and spelled as `json.dumps` spells it."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from triton_stencil.constraints.regex import charsets
-from triton_stencil.constraints.regex.terminal import Spelling, as_any_json, as_json
+from triton_stencil.constraints.regex import charsets, tree
+from triton_stencil.constraints.regex.terminal import Spelling, as_any_json, as_json, terminal
 from triton_stencil.constraints.schema.formats import FORMATS
 from triton_stencil.constraints.schema.grammar import MAX_REPEATS, repeats
 from triton_stencil.constraints.schema.literals import Literals
@@ -45,6 +46,24 @@ def string_terminal(shape: String, literals: Literals) -> StringTerminal:
             return StringTerminal("")
         shape, unchecked = tested
     return StringTerminal(*_expressions(shape, literals), unchecked)
+
+
+def string_content(shape: String, spell: Spelling) -> str:
+    """A Lark atom for the characters between the quotes. Empty if no string fits."""
+    if shape.values is not None:
+        return _listed(shape.values, spell)
+    if not string_terminal(shape, Literals()).expression:
+        return ""
+    if shape.tests and (tested := _tested(shape)):
+        shape = tested[0]
+    content = _content(shape, spell)
+    if not shape.excluded:
+        return content
+    return f"({content} & ~{_listed(sorted(shape.excluded), spell)})"
+
+
+def _listed(texts: Sequence[str], spell: Spelling) -> str:
+    return terminal(tree.either(map(tree.literal, texts)), spell) if texts else ""
 
 
 @lru_cache(1024)
@@ -99,6 +118,10 @@ def _expressions(shape: String, literals: Literals) -> tuple[str, str]:
 
 
 def _quoted(shape: String, spell: Spelling) -> str:
+    return f"{_QUOTE} {_content(shape, spell)} {_QUOTE}"
+
+
+def _content(shape: String, spell: Spelling) -> str:
     bodies = _bodies(shape, spell)
     # llguidance masks whole slices of the vocabulary at once for a repeat of one character.
     if shape.min_length or shape.max_length is not None or all(body[0] == "~" for body in bodies):
@@ -106,5 +129,4 @@ def _quoted(shape: String, spell: Spelling) -> str:
             f"/{spell(charsets.EVERY)}{repeats(shape.min_length, shape.max_length)}/",
             *bodies,
         ]
-    body = bodies[0] if len(bodies) == 1 else f"({' & '.join(bodies)})"
-    return f"{_QUOTE} {body} {_QUOTE}"
+    return bodies[0] if len(bodies) == 1 else f"({' & '.join(bodies)})"

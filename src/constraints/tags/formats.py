@@ -8,6 +8,7 @@ from typing import Any
 from triton_stencil.constraints.grammar.model import suggestion
 from triton_stencil.constraints.grammar.xml_values import NOTATIONS
 from triton_stencil.constraints.scanner import read_json
+from triton_stencil.constraints.schema.notations import LITERAL_NOTATIONS
 from triton_stencil.errors import InvalidRequest
 
 # For each field: what it holds, and its default.
@@ -30,6 +31,11 @@ FIELDS: dict[str, FieldSpecs] = {
         **_EXCLUDES,
     },
     "qwen_xml_parameter": {"json_schema": ("schema", _REQUIRED)},
+    "text_argument": {
+        "syntax": ("syntax", _REQUIRED),
+        "definition": ("text", _REQUIRED),
+        "style": ("style", "json"),
+    },
     "any_text": {**_EXCLUDES, "max_tokens": ("count", None), "max_chars": ("count", None)},
     "regex": {"pattern": ("text", _REQUIRED)},
     "grammar": {"grammar": ("text", _REQUIRED)},
@@ -181,8 +187,10 @@ def _read(value: Any, holds: str, pointer: str) -> Any:
         case "schema":
             _expect(isinstance(value, dict | bool), pointer, "a JSON Schema, as an object")
         case "style":
-            styles = ["json", *NOTATIONS]
+            styles = ["json", *NOTATIONS, *LITERAL_NOTATIONS]
             _expect(value in styles, pointer, f"one of {', '.join(styles)}")
+        case "syntax":
+            _expect(value in ("lark", "regex"), pointer, '"lark" or "regex"')
         case "top":
             _expect(value == "structural_tag", pointer, '"structural_tag"')
     return value

@@ -6,6 +6,7 @@ from triton_stencil import exact_json
 from triton_stencil.constraints.grammar.model import (
     Call,
     Grammar,
+    Terminal,
     Tokens,
     Value,
     prefixed,
@@ -18,10 +19,12 @@ from triton_stencil.constraints.grammar.tokens import (
     special_tokens,
     split_at,
 )
+from triton_stencil.constraints.grammar.xml_values import NOTATIONS
 from triton_stencil.constraints.regex import tree
 from triton_stencil.constraints.regex.constraint import read_regex
 from triton_stencil.constraints.regex.lookaround import without_looks
 from triton_stencil.constraints.regex.tree import Node
+from triton_stencil.constraints.schema.notations import GEMMA, GEMMA_QUOTE
 from triton_stencil.constraints.tags.formats import Format
 from triton_stencil.constraints.tags.free_text import (
     harmless_tokens,
@@ -30,7 +33,13 @@ from triton_stencil.constraints.tags.free_text import (
     text_without,
     up_to_last_token,
 )
-from triton_stencil.constraints.tags.xml_arguments import BeyondGrammar, Surroundings, XmlArguments
+from triton_stencil.constraints.tags.text_argument import PADDING_MARK, markup_around, text_grammar
+from triton_stencil.constraints.tags.xml_arguments import (
+    PADDING,
+    BeyondGrammar,
+    Surroundings,
+    XmlArguments,
+)
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.plan import JsonStyle
 from triton_stencil.matching.vocabulary import Vocabulary
@@ -57,14 +66,15 @@ class TagLanguage:
         self._own_specials = {text: id for text, id in self._specials.items() if text in markup}
         self._for_llguidance = for_llguidance
         self._rules: dict[str, Node] = {}
+        # Rules that came with terminals of their own.
+        self._lexed_rules: dict[str, Node] = {}
         # `exact` says that llguidance can serve the tag, and `checked_later` that it then leaves
         # some keyword to the final check.
         self.exact = True
         self.checked_later = False
         self._rules["tag"] = self._format(format, ())
-        self.grammar = Grammar(
-            {name: with_terminals(body) for name, body in self._rules.items()}, "tag"
-        )
+        rules = {name: with_terminals(body) for name, body in self._rules.items()}
+        self.grammar = Grammar(rules | self._lexed_rules, "tag")
 
     def _format(self, format: Format, ends: Ends) -> Node:
         match format.type:
@@ -72,6 +82,8 @@ class TagLanguage:
                 return self._literal(format["value"])
             case "json_schema":
                 return self._value(format)
+            case "text_argument":
+                return self._text_argument(format)
             case "regex":
                 return without_looks(read_pattern(format))
             case "grammar":
@@ -110,7 +122,10 @@ class TagLanguage:
     def _value(self, format: Format, markup_follows: bool = False) -> Node:
         value = Value(exact_json.dumps(format["json_schema"]), format.pointer, format["style"])
         self.exact &= not (format["excludes"] or format["any_order"])
-        if value.notation == "json" or not self._for_llguidance:
+        if value.notation == GEMMA and self._for_llguidance:
+            value.quote = self._specials.get(GEMMA_QUOTE)
+            self.exact &= value.quote is not None
+        if value.notation not in NOTATIONS or not self._for_llguidance:
             return value
         is_open = not self._style.disable_additional_properties
         around = Surroundings(self._literal, self._named, self._own_lead, markup_follows, is_open)
@@ -123,6 +138,20 @@ class TagLanguage:
         self.checked_later |= arguments.checked_later
         # As a rule, so that the padding does not join the terminal before it.
         return tree.sequence([self._named(arguments.before_all), parameters, arguments.after_all])
+
+    def _text_argument(self, format: Format) -> Node:
+        before, after = (self._padded(markup) for markup in markup_around(format))
+        grammar = text_grammar(format, self._vocabulary)
+        if isinstance(only := grammar.rules[grammar.start], Terminal):
+            # In one terminal with its markup, the text cannot run into what closes it.
+            return self._named(tree.sequence([before, only.pattern, after]))
+        renamed = prefixed(grammar, f"{len(self._lexed_rules)} text/")
+        self._lexed_rules.update(renamed.rules)
+        return self._named(tree.sequence([before, Call(renamed.start), after]))
+
+    def _padded(self, markup: str) -> Node:
+        pieces = [(PADDING, self._literal(piece)) for piece in markup.split(PADDING_MARK)]
+        return tree.sequence([node for pair in pieces for node in pair][1:])
 
     def _own_lead(self, closing: str) -> Node:
         """A string's text up to the last of the tag's own special tokens, such as </tool_call>."""

@@ -9,12 +9,14 @@ from typing import Any
 from triton_stencil import exact_json
 from triton_stencil.constraints.grammar.json_rules import final_check_notes, json_rules
 from triton_stencil.constraints.grammar.lexing import lexes_exactly
+from triton_stencil.constraints.grammar.literal_rules import literal_rules
 from triton_stencil.constraints.grammar.model import Grammar, Terminal
 from triton_stencil.constraints.grammar.recognizer import grammar_checker
 from triton_stencil.constraints.grammar.write_gbnf import write_gbnf
 from triton_stencil.constraints.grammar.write_lark import with_outline, write_lark
 from triton_stencil.constraints.messages import without_noise
 from triton_stencil.constraints.regex.lookaround import without_looks
+from triton_stencil.constraints.schema.notations import LITERAL_NOTATIONS
 from triton_stencil.constraints.schema.style import MAX_WHITESPACE
 from triton_stencil.constraints.tags.formats import Format, read_tag
 from triton_stencil.constraints.tags.language import TagLanguage, read_grammar, read_pattern
@@ -61,6 +63,9 @@ def _for_xgrammar(part: Any, style: JsonStyle, vocabulary: Vocabulary) -> Any:
     match part.type:
         case "json_schema":
             return {"type": "grammar", "grammar": _schema_grammar(part, style)}
+        case "text_argument":
+            alone = TagLanguage(part, vocabulary, for_llguidance=False, style=style)
+            return {"type": "grammar", "grammar": write_gbnf(alone.grammar)}
         case "regex":
             grammar = Grammar({"root": Terminal(without_looks(read_pattern(part)))}, "root")
             return {"type": "grammar", "grammar": write_gbnf(grammar)}
@@ -72,6 +77,8 @@ def _for_xgrammar(part: Any, style: JsonStyle, vocabulary: Vocabulary) -> Any:
 
 def _schema_grammar(format: Format, style: JsonStyle) -> str:
     schema, max_whitespace = format["json_schema"], format["max_whitespace_cnt"]
+    if format["style"] in LITERAL_NOTATIONS:
+        return write_gbnf(literal_rules(exact_json.dumps(schema), style, format["style"]))
     if format["style"] == "json" and not format["excludes"]:
         rules = json_rules(exact_json.dumps(schema), style, format["any_order"], max_whitespace)
         return write_gbnf(rules)

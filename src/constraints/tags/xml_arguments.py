@@ -16,13 +16,13 @@ from triton_stencil.constraints.grammar.values import naming
 from triton_stencil.constraints.grammar.xml_values import (
     ESCAPING_KEYS,
     NOTATIONS,
-    PYTHON_WORDS,
     WITH_PYTHON_WORDS,
 )
 from triton_stencil.constraints.regex import charsets, tree
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.schema import schema_checker
 from triton_stencil.constraints.schema.any_order import PARAMETER_BITS
+from triton_stencil.constraints.schema.notations import spellings
 from triton_stencil.constraints.schema.style import JSON_SPACE, MAX_WHITESPACE
 from triton_stencil.constraints.tags.xml_strings import XmlStrings
 from triton_stencil.errors import InvalidRequest, Violation
@@ -30,7 +30,7 @@ from triton_stencil.errors import InvalidRequest, Violation
 PADDING = tree.repeat(JSON_SPACE, 0, MAX_WHITESPACE)
 
 # A tab stands for padding.
-_OPENINGS = {
+OPENINGS = {
     "qwen_xml": "<parameter={key}>",
     "mimo_xml": "<parameter={key}>",
     "minimax_xml": '<parameter name="{key}">',
@@ -75,7 +75,7 @@ class XmlArguments:
         self._value, self._around = value, around
         self._summary = SchemaSummary.of(exact_json.loads(value.schema))
         self._objects = self._summary.of_kind("object")
-        if value.notation not in _OPENINGS or not self._objects:
+        if value.notation not in OPENINGS or not self._objects:
             raise BeyondGrammar
         if not self._summary.references.can_bundle():
             raise BeyondGrammar
@@ -121,14 +121,14 @@ class XmlArguments:
     def _written(self, key: str) -> str:
         if self._value.notation in ESCAPING_KEYS:
             return html.escape(key, quote=False).replace('"', "&quot;")
-        end = _OPENINGS[self._value.notation].partition("{key}")[2][0]
+        end = OPENINGS[self._value.notation].partition("{key}")[2][0]
         if end in key:
             raise self._unwritable(key, f"its key holds {end!r}; rename it")
         return key
 
     def _parameter(self, key: str | None, written_key: Node) -> Node:
         member = self._summary.member(key)
-        opening = _OPENINGS[self._value.notation]
+        opening = OPENINGS[self._value.notation]
         # Kinds that share an opening have to be told apart by their text.
         groups: dict[str, set[str]] = {}
         for kind in sorted(member.kinds):
@@ -183,12 +183,11 @@ class XmlArguments:
     def _words(
         self, member: SchemaSummary, kinds: set[str], accepts: Callable[[], Callable[[Any], bool]]
     ) -> Iterator[str]:
-        python = PYTHON_WORDS if self._value.notation in WITH_PYTHON_WORDS else {}
         for word, kind in _WORDS.items():
             branches = member.of_kind(kind) if kind in kinds else []
             is_sure = any(b.listed is None and not b.keywords(kind) for b in branches)
             if is_sure or (branches and accepts()(json.loads(word))):
-                yield from [word, *(other for other, same in python.items() if same == word)]
+                yield from spellings(word) if self._value.notation in WITH_PYTHON_WORDS else [word]
 
     def _listed_string(self, key: str | None, text: str) -> Node:
         if self._strings.ends_early(text):
