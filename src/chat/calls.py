@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import regex  # type: ignore[import-untyped]
@@ -10,8 +11,11 @@ from triton_stencil import compat
 from triton_stencil.chat.syntax import END, Slot, Syntax
 from triton_stencil.chat.tools import ToolCallPlan
 from triton_stencil.constraints.grammar.cursor import Cursor, CutOff, Parsing
+from triton_stencil.constraints.grammar.literal_values import pass_literal, pass_string
 from triton_stencil.constraints.grammar.summary import SchemaSummary
 from triton_stencil.constraints.grammar.xml_values import XmlReader
+from triton_stencil.constraints.schema.notations import LITERAL_NOTATIONS
+from triton_stencil.constraints.tags.text_argument import KEY
 from triton_stencil.errors import Violation
 from triton_stencil.request.fields import quoted
 from triton_stencil.request.spellings import ConstraintSpec
@@ -19,6 +23,42 @@ from triton_stencil.request.spellings import ConstraintSpec
 Json = dict[str, Any]
 
 _WHITESPACE = regex.compile(r"[ \t\r\n]*")
+_INPUT_OPENING = regex.compile(rf'\s*\{{\s*"{KEY}"\s*:\s*"')
+_TEXT_KEYS = {"function": "arguments", "custom": "input"}
+
+
+def text_of(entry: Json) -> str:
+    """What an entry adds to its call: arguments, or a custom tool's input."""
+    kind = "custom" if "custom" in entry else "function"
+    return str(entry[kind][_TEXT_KEYS[kind]])
+
+
+class _Call:
+    """One call so far. The model writes a custom tool's input as a function's one argument."""
+
+    def __init__(self, name: str, type: str) -> None:
+        self.name, self.type = name, type
+        # What the client has been given.
+        self.pieces: list[str] = []
+        self.has_input = False
+        self._cursor = Cursor()
+        self._parsing = self._read_input()
+
+    def add(self, arguments: str) -> str:
+        """Take more of the arguments' JSON, and return what the client gets for it."""
+        count = len(self.pieces)
+        if self.type == "function":
+            self.pieces.append(arguments)
+        else:
+            self._cursor.extend(arguments, last=False)
+            with suppress(CutOff):
+                next(self._parsing, None)
+        return "".join(self.pieces[count:])
+
+    def _read_input(self) -> Parsing[None]:
+        if (yield from self._cursor.take(_INPUT_OPENING)):
+            yield from pass_string(self._cursor, '"', self.pieces.append)
+            self.has_input = True
 
 
 class CallReader:
@@ -33,8 +73,7 @@ class CallReader:
         self._cursor = Cursor()
         syntax = call_plan.syntax
         self._parsing = self._parse(syntax) if syntax else self._parse_with_vllm(tokenizer)
-        # Each call's name, and the pieces of its arguments.
-        self._calls: list[tuple[str, list[str]]] = []
+        self._calls: list[_Call] = []
         self._is_unfinished = False
         # Whitespace, which is content only if no call comes next.
         self._held: list[str] = []
@@ -54,8 +93,9 @@ class CallReader:
             self._release_held()
         content, entries = "".join(self._content), []
         for index, pieces in self._new_arguments.items():
-            entry = self._new_calls.pop(index, {"index": index, "function": {}})
-            entry["function"]["arguments"] = "".join(pieces)
+            call = self._calls[index]
+            entry = self._new_calls.pop(index, {"index": index, call.type: {}})
+            entry[call.type][_TEXT_KEYS[call.type]] = call.add("".join(pieces))
             entries.append(entry)
         self._content, self._new_arguments = [], {}
         return content, entries
@@ -71,10 +111,14 @@ class CallReader:
             raise Violation("tools: the answer ended before its call was whole; retry")
         if len(self._calls) > 1 and not call_plan.parallel:
             raise Violation("parallel_tool_calls: the model made more than one call; retry")
-        for name, pieces in self._calls:
-            if name not in call_plan.schemas:
-                raise Violation(f"tools: the model called {quoted(name)}, which is not one; retry")
-            yield call_plan.schemas[name], "".join(pieces)
+        for call in self._calls:
+            if call.name not in call_plan.tools:
+                name = quoted(call.name)
+                raise Violation(f"tools: the model called {name}, which is not one; retry")
+            if not call.has_input and call.type == "custom":
+                raise Violation("tools: the model called a custom tool without its input; retry")
+            if call.type == "function" or call_plan.tools[call.name].grammar:
+                yield call_plan.schemas[call.name], "".join(call.pieces)
 
     def _parse(self, syntax: Syntax) -> Parsing[None]:
         """Raises `CutOff` if the text ends inside a call."""
@@ -153,12 +197,15 @@ class CallReader:
             yield from cursor.take(_WHITESPACE)
             yield from cursor.pass_container(self._add_arguments)
             return
-        name = self._calls[-1][0]
+        name = self._calls[-1].name
         is_compact = self._call_plan.schemas[name].constraint.style.disable_any_whitespace
         separators = (",", ":") if is_compact else (", ", ": ")
+        if slot.style in LITERAL_NOTATIONS:
+            yield from pass_literal(cursor, slot.style, self._add_arguments, separators)
+            return
         reader = XmlReader(cursor, slot.style, self._add_arguments, True, separators)
         self._add_arguments("{")
-        schema = self._call_plan.arguments[name]
+        schema = self._call_plan.tools[name].schema
         yield from reader.members(SchemaSummary.of(schema))
         if cursor.could_match(reader.opening):
             raise CutOff
@@ -182,12 +229,15 @@ class CallReader:
         self._held.clear()
         # Nine letters and digits is the one form that every chat template takes back.
         entry = {"index": (index := len(self._calls)), "id": id or secrets.token_hex(5)[:9]}
-        self._new_calls[index] = entry | {"type": "function", "function": {"name": name}}
+        signature, names = self._call_plan.tools.get(name), {"name": name}
+        if signature and (namespace := signature.tool.namespace):
+            names = {"name": signature.tool.definition.name, "namespace": namespace.name}
+        call = _Call(name, "custom" if signature and signature.is_custom else "function")
+        self._new_calls[index] = entry | {"type": call.type, call.type: names}
         self._new_arguments[index] = []
-        self._calls.append((name, []))
+        self._calls.append(call)
 
     def _add_arguments(self, piece: str) -> None:
-        self._calls[-1][1].append(piece)
         self._new_arguments.setdefault(len(self._calls) - 1, []).append(piece)
 
     def _add_text(self, text: str) -> None:

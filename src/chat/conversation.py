@@ -1,20 +1,35 @@
 """Messages and tools as the request object that vLLM's renderers take."""
 
 import json
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from triton_stencil import compat
-from triton_stencil.request.chat import ChatFields, Function, Message
+from triton_stencil.chat.signatures import Signature
+from triton_stencil.constraints.tags.text_argument import KEY
+from triton_stencil.errors import InvalidRequest
+from triton_stencil.request.chat import ChatFields, Message, ToolCall
 from triton_stencil.request.images import open_images
 
 
-def vllm_request(chat: ChatFields) -> Any:
-    """The chat as vLLM's `ChatCompletionRequest`. Blocks; raises `InvalidRequest`."""
-    tools = [{"type": "function", "function": _as_sent(tool.function)} for tool in chat.tools or ()]
+def vllm_request(chat: ChatFields, left_out: Collection[str] = ()) -> Any:
+    """The chat as vLLM's `ChatCompletionRequest`. Blocks; raises `InvalidRequest`.
+
+    The tools that are `left_out`, and others that no model could call, are not in it.
+    """
+    tools = []
+    for tool in chat.offered_tools:
+        with suppress(InvalidRequest):
+            tools += [Signature.of(tool).for_template()] if tool.name not in left_out else []
     fields = {
         "messages": [_message(message) for message in chat.messages or ()],
         "chat_template_kwargs": chat.chat_template_kwargs,
         "reasoning_effort": chat.reasoning_effort,
+        "continue_final_message": chat.continue_final_message,
+        "add_generation_prompt": (
+            chat.add_generation_prompt is not False and not chat.continue_final_message
+        ),
     }
     return compat.chat.chat_request(fields | ({"tools": tools} if tools else {}))
 
@@ -30,26 +45,27 @@ def check_images(chat: ChatFields) -> None:
 
 
 def thinking_is_off(chat: ChatFields) -> bool:
-    options = chat.chat_template_kwargs or {}
-    switch = options.get("enable_thinking", options.get("thinking"))
-    return not switch if switch is not None else chat.reasoning_effort == "none"
+    return chat.thinking_is_off
 
 
-def _as_sent(function: Function) -> dict[str, Any]:
-    """A function for the chat template. Its `tojson` cannot write a `Decimal`, so use floats."""
-    fields = function.model_dump(exclude_none=True)
-    return fields | ({"parameters": json.loads(function.parameters)} if function.parameters else {})
+def _as_function_call(call: ToolCall) -> dict[str, Any]:
+    if call.custom:
+        arguments = json.dumps({KEY: call.custom.input}, ensure_ascii=False)
+        function = {"name": call.custom.flat, "arguments": arguments}
+    elif call.function:
+        function = {"name": call.function.flat, "arguments": call.function.arguments}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def _message(message: Message) -> dict[str, Any]:
-    fields = message.model_dump(exclude_none=True)
+    fields = message.model_dump(exclude_none=True, exclude={"tool_calls"})
     match fields.get("content"):
         case [{"text": text}]:
             fields["content"] = text
-        case None:
+        case None | [] if message.role == "assistant":
             fields["content"] = None
     if thoughts := message.reasoning or message.reasoning_content:
         fields["reasoning"] = fields["reasoning_content"] = thoughts
-    if not message.tool_calls:
-        fields.pop("tool_calls", None)
+    if message.tool_calls:
+        fields["tool_calls"] = list(map(_as_function_call, message.tool_calls))
     return fields

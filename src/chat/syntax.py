@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import regex  # type: ignore[import-untyped]
 
 from triton_stencil.chat.templates import NAME, Format, constant, parts, sequence
+from triton_stencil.constraints.schema.notations import PYTHON
 
 _NAME = r"(?P<name>[a-zA-Z0-9_.:-]+)"
 # Kimi numbers its calls, and its chat template needs those ids back.
@@ -18,7 +19,7 @@ class Slot:
     """A stretch of text between markup. An answer runs to the end, and text to the next markup."""
 
     kind: Literal["start", "text", "answer", "arguments", "end"]
-    # For arguments: "json", or an XML notation.
+    # For arguments: "json", or another notation.
     style: str = "json"
     # For text: what markup begins with.
     marks: regex.Pattern[str] | None = None
@@ -59,7 +60,9 @@ class Syntax:
             case "regex":
                 return [(f"(?:{format['pattern']}){rest}", slot) for rest, slot in after]
             case "json_schema":
-                return self._slot(format, Slot("arguments", format["style"]), after)
+                into = self._slot(format, Slot("arguments", format["style"]), after)
+                # Text may begin like a call in Python, up to the bracket.
+                return [(r"(?=\()", into[0][1])] if format["style"] == PYTHON else into
             case "answer":
                 return self._slot(format, Slot("answer"), [])
             case "any_text":
@@ -73,6 +76,8 @@ class Syntax:
                 return self._before_any(format["elements"], after, ends)
             case "optional":
                 return self._before(format["content"], after, ends) + after
+            case "star":
+                return self._repeated([format["content"]], "", after) + after
             case "plus":
                 return self._repeated([format["content"]], "", after)
             case "tag":
@@ -84,7 +89,9 @@ class Syntax:
                 first = self._repeated(format["tags"], format["separator"], after)
                 return first if format.get("at_least_one") else first + after
             case "triggered_tags":
-                text = Slot("text", marks=_any_of([*format["triggers"], *ends]))
+                text = Slot(
+                    "text", marks=_any_of([*format["triggers"], *format.get("excludes", ()), *ends])
+                )
                 into_text = self._slot(format, text, after)
                 calls = self._before_any(format["tags"], into_text, ())
                 self._slot(format, text, calls)

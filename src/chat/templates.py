@@ -11,6 +11,7 @@ from typing import Any
 
 from triton_stencil.constraints.grammar.xml_values import NOTATIONS
 from triton_stencil.constraints.schema.style import MAX_WHITESPACE
+from triton_stencil.request.tools import InputGrammar
 
 Format = dict[str, Any]
 
@@ -38,6 +39,18 @@ def sequence(*elements: Format) -> Format:
     return {"type": "sequence", "elements": list(elements)}
 
 
+def either(*elements: Format) -> Format:
+    return {"type": "or", "elements": list(elements)}
+
+
+def optional(content: Format) -> Format:
+    return {"type": "optional", "content": content}
+
+
+def as_tool(name: str, schema: Any) -> dict[str, Any]:
+    return {"type": "function", "function": {"name": name, "parameters": schema, "strict": True}}
+
+
 def parts(format: Format) -> Iterator[Format]:
     yield format
     for part in [*format.get("elements", ()), *format.get("tags", ()), format.get("content")]:
@@ -61,7 +74,7 @@ def hermes_template(only_calls: bool, marker: str = "tool_call") -> Format:
     call = sequence(constant(f'{{"name": "{NAME}", "arguments": '), arguments())
     closing = {"type": "regex", "pattern": WHITESPACE["pattern"] + r"\}(?:\r?\n| )?"}
     lead = constant("\n") if only_calls else WHITESPACE
-    content = sequence(lead, {"type": "or", "elements": [call]}, closing)
+    content = sequence(lead, either(call), closing)
     tag = {"type": "tag", "begin": f"<{marker}>", "content": content, "end": f"</{marker}>"}
     if only_calls:
         return {"type": "plus", "content": sequence(tag, GAP)}
@@ -116,7 +129,10 @@ def _calls(format: Format) -> list[Format]:
 
 
 def fill(template: Format, schemas: dict[str, Any], parallel: bool) -> Format:
-    """The format that allows a call to any of these tools, given by name."""
+    """The format that allows a call to any of these tools, given by name.
+
+    An `InputGrammar` in place of a schema stands for one string that fits it.
+    """
     calls = _calls(template)
     names = sorted(schemas)
     # Where a name starts another, the token that ends it may hold the whitespace after it too.
@@ -137,6 +153,10 @@ def fill(template: Format, schemas: dict[str, Any], parallel: bool) -> Format:
             return node
         if not parallel and node["type"] == "plus":
             return visit(node["content"]["elements"][0])
+        if not parallel and node["type"] == "star":
+            return constant("")
+        if node["type"] == "answer":
+            return {"type": "regex", "pattern": node["pattern"]}
         once = {"stop_after_first": True} if "tags" in node and not parallel else {}
         return {field: visit(value) for field, value in node.items()} | once
 
@@ -144,8 +164,10 @@ def fill(template: Format, schemas: dict[str, Any], parallel: bool) -> Format:
 
 
 def _filled(node: Any, name: str, space: str, schema: Any) -> Any:
-    if node == BLANK_SCHEMA:
-        return schema
+    if isinstance(node, dict) and node.get("json_schema") == BLANK_SCHEMA:
+        if isinstance(schema, InputGrammar):
+            return {"type": "text_argument", "style": node["style"], **schema.model_dump()}
+        return node | {"json_schema": schema}
     if isinstance(node, str):
         return node.replace(_JSON_NAME, f'{NAME}",{space}').replace(NAME, name)
     if isinstance(node, list):

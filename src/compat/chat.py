@@ -11,8 +11,18 @@ from pydantic import ValidationError
 
 from triton_stencil.compat.errors import refusal_types, refusals
 from triton_stencil.compat.lookup import find
-from triton_stencil.compat.tokenizers import is_mistral, tokenize, tokenizer_of
+from triton_stencil.compat.tokenizers import (
+    is_mistral,
+    refuse_if_far_too_long,
+    texts_of,
+    tokenize,
+    tokenizer_of,
+)
 from triton_stencil.errors import InvalidRequest, SetupError
+from triton_stencil.request.size import is_large, run_aside
+
+# The `tokenizer_mode`s whose renderers ignore `continue_final_message`.
+_ALWAYS_CLOSING = ("deepseek_v32", "deepseek_v4", "deepseek_v41")
 
 
 @cache
@@ -35,6 +45,8 @@ def load_chat_support(tokenizer: Any) -> None:
     _has_unified_parsers()
     has_tool_parser("hermes")
     _tag_builder()
+    if "<|constrain|>" in getattr(tokenizer, "get_added_vocab", dict)() and _harmony():
+        _harmony().get_encoding()
     refusal_types()
 
 
@@ -54,7 +66,12 @@ async def render_chat(llm: Any, request: Any, template: str | None, bounded: boo
 
     A `bounded` prompt is refused if it does not fit the model's context.
     """
-    tokenizer = tokenizer_of(llm)
+    tokenizer, config = tokenizer_of(llm), llm.model_config
+    mode, model_type = mode_and_type(config)
+    if model_type == "gpt_oss" and not template and _harmony():
+        return await _render_harmony(llm, request, bounded)
+    if mode in _ALWAYS_CLOSING:
+        _require_next_turn_or_continuation(request)
     if is_mistral(tokenizer):
         module = inspect.getmodule(type(tokenizer))
         for prepare in ("maybe_serialize_tool_calls", "truncate_tool_call_ids"):
@@ -72,7 +89,67 @@ async def render_chat(llm: Any, request: Any, template: str | None, bounded: boo
     if not bounded:
         limits = dataclasses.replace(limits, max_total_tokens=None)
     _, (prompt,) = await llm.renderer.render_chat_async([request.messages], params, limits)
+    if mode in _ALWAYS_CLOSING and request.continue_final_message:
+        tokens = _before_last(tokenizer.eos_token_id, prompt["prompt_token_ids"])
+        return prompt | {"prompt_token_ids": tokens}
     return prompt
+
+
+def mode_and_type(model_config: Any) -> tuple[str, str]:
+    """The `tokenizer_mode` that vLLM has chosen, and the `model_type` of the model's config."""
+    if model_config is None:
+        return "", ""
+    return str(model_config.tokenizer_mode), str(model_config.hf_config.model_type)
+
+
+def _require_next_turn_or_continuation(request: Any) -> None:
+    """For renderers that know neither option, and close every message."""
+    continues = request.continue_final_message and request.messages[-1]["role"] == "assistant"
+    if not (continues or request.add_generation_prompt):
+        field = (
+            "continue_final_message" if request.continue_final_message else "add_generation_prompt"
+        )
+        raise InvalidRequest(
+            f"{field}: this model can only begin a turn or continue an assistant's; leave it out"
+        )
+
+
+def _before_last(closing: int, tokens: list[int]) -> list[int]:
+    return tokens[: len(tokens) - 1 - tokens[::-1].index(closing)]
+
+
+@cache
+def _harmony() -> Any:
+    """vLLM's Harmony renderer. Older releases keep it in their server, so Jinja does the job."""
+    home = "vllm.entrypoints.openai.parser.harmony_utils"
+    return find(f"{home}:build_harmony_preamble") and find(home)
+
+
+async def _render_harmony(llm: Any, request: Any, bounded: bool) -> Any:
+    harmony, tokenizer = _harmony(), tokenizer_of(llm)
+    _require_next_turn_or_continuation(request)
+    parts = [p for m in request.messages if isinstance(m["content"], list) for p in m["content"]]
+    if any(part["type"] != "text" for part in parts):
+        raise InvalidRequest("messages: this model takes no images; leave them out")
+
+    def render() -> list[int]:
+        if bounded:
+            text = "".join(text for message in request.messages for text in texts_of(message))
+            refuse_if_far_too_long(text, tokenizer.encode, llm.model_config.max_model_len)
+        instructions, turns = harmony.extract_instructions_from_messages(request.messages)
+        messages = harmony.build_harmony_preamble(
+            instructions=instructions,
+            tools=request.tools,
+            reasoning_effort=request.reasoning_effort,
+            with_custom_tools=bool(request.tools),
+        )
+        messages += harmony.parse_chat_inputs_to_harmony_messages(turns)
+        return list(harmony.render_for_completion(messages))
+
+    tokens = await (run_aside if is_large(request.messages) else asyncio.to_thread)(render)
+    if request.continue_final_message and any(texts_of(request.messages[-1])):
+        tokens = _before_last(tokenizer.convert_tokens_to_ids("<|end|>"), tokens)
+    return await tokenize(llm, {"prompt_token_ids": tokens}, bounded=bounded)
 
 
 async def _render_chat_without_renderer(
@@ -89,10 +166,12 @@ async def _render_chat_without_renderer(
     extra = {"tokenizer": tokenizer} if "tokenizer" in inspect.signature(parse).parameters else {}
     conversation, media, _ = parse(request.messages, config, content_format=format, **extra)
     options = {"chat_template": template, "tools": tools, **(request.chat_template_kwargs or {})}
+    options["continue_final_message"] = request.continue_final_message
     if is_mistral(tokenizer):
         apply = partial(chat_utils.apply_mistral_chat_template, tokenizer, request.messages)
     else:
-        options = {"add_generation_prompt": True, "model_config": config, **options}
+        options = {"model_config": config, **options}
+        options["add_generation_prompt"] = request.add_generation_prompt
         apply = partial(chat_utils.apply_hf_chat_template, tokenizer, conversation)
     rendered = await asyncio.to_thread(apply, **options)
     prompt = {"prompt" if isinstance(rendered, str) else "prompt_token_ids": rendered}

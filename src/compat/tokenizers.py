@@ -58,7 +58,7 @@ def render_large_prompts_aside(llm: Any) -> None:
 
     def render_large(messages: list[Any], params: Any) -> Any:
         if is_mistral(renderer.tokenizer):  # Mistral's tokenizers tokenize as they render.
-            text = "".join(text for message in messages for text in _texts(message))
+            text = "".join(text for message in messages for text in texts_of(message))
             refuse_if_far_too_long(text, renderer.tokenizer.encode, context)
         return renderer.render_messages(messages, params)
 
@@ -84,7 +84,7 @@ def render_large_prompts_aside(llm: Any) -> None:
     renderer.render_messages_async, renderer.tokenize_prompts_async = render, tokenize
 
 
-def _texts(message: dict[str, Any]) -> list[str]:
+def texts_of(message: dict[str, Any]) -> list[str]:
     content = message.get("content")
     if isinstance(content, list):
         return [part.get("text", "") for part in content]

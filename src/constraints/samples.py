@@ -9,7 +9,7 @@ from itertools import takewhile
 import numpy as np
 
 from triton_stencil.constraints.compile import checker, plan_constraint
-from triton_stencil.constraints.grammar.tokens import special_tokens, split_at
+from triton_stencil.constraints.grammar.tokens import spell
 from triton_stencil.constraints.grammar.xml_values import NOTATIONS
 from triton_stencil.constraints.types import Constraint
 from triton_stencil.errors import Violation
@@ -105,16 +105,6 @@ def _markers(constraint: Constraint, vocabulary: Vocabulary) -> list[list[int]]:
     # A string in XML ends only where markup follows its closing text.
     endings = [closing.partition("{")[0] + after for closing in closings for after in ("", "<")]
     return markers + [spell(ending, vocabulary) for ending in endings]
-
-
-def spell(text: str, vocabulary: Vocabulary) -> list[int]:
-    """`text` in tokens, special ones included."""
-    specials = special_tokens(vocabulary)
-    return [
-        token
-        for piece in split_at(text, specials)
-        for token in ([specials[piece]] if piece in specials else vocabulary.spell(piece.encode()))
-    ]
 
 
 def _kind(token: bytes) -> int:

@@ -7,7 +7,7 @@ import codecs
 from collections import defaultdict
 from functools import partial
 
-from triton_stencil.chat.calls import CallReader
+from triton_stencil.chat.calls import CallReader, text_of
 from triton_stencil.chat.family import Family
 from triton_stencil.chat.thoughts import ThoughtSplitter
 from triton_stencil.engine.delta import Delta
@@ -67,7 +67,7 @@ class TokenReader:
         delta = Delta(num_tokens=len(tokens))
         self._count += len(tokens)
         if self._splitter:
-            thoughts, tokens = self._splitter.split(tokens)
+            thoughts, tokens = self._splitter.split(tokens, last)
             delta.num_reasoning_tokens = len(thoughts)
             shown = [token for token in thoughts if token not in self._hidden_in_thoughts]
             delta.reasoning = self._thoughts_utf8.decode(self._vocabulary.text(shown))
@@ -98,7 +98,7 @@ class TokenReader:
             delta.tool_calls = [c for c in delta.tool_calls if c["index"] in self._in_arguments]
         for call in delta.tool_calls:
             scanner = self._in_arguments[call["index"]]
-            scanner.feed(call["function"].get("arguments") or "", may_stop)
+            scanner.feed(text_of(call), may_stop)
             if scanner.found:
                 raise cut_by_stop(scanner.found, "tools")
 

@@ -1,12 +1,16 @@
 """Lets a reasoning model think freely before the constraint applies."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from triton_stencil.matching.engines import allow, forbid
 from triton_stencil.matching.matcher import Matcher
 from triton_stencil.matching.vocabulary import Vocabulary
+
+Run = tuple[int, ...]
 
 
 class Phase(Enum):
@@ -14,11 +18,20 @@ class Phase(Enum):
 
     BEFORE = auto()
     THOUGHTS = auto()
+    # Inside markup of several tokens that ends the thoughts.
+    CLOSING = auto()
     # Models put a blank line between their thoughts and their answer, so up to two line breaks
     # belong to neither. A third is the answer's own.
     GAP = auto()
     HALF_GAP = auto()
     ANSWER = auto()
+
+
+class Place(NamedTuple):
+    """A phase, and the tokens that have begun some markup. They may yet be the answer's."""
+
+    phase: Phase
+    held: Run = ()
 
 
 _AFTER_LINE_BREAKS = {
@@ -30,26 +43,71 @@ _AFTER_LINE_BREAKS = {
 
 @dataclass(frozen=True)
 class Thinking:
-    """Where the answer begins. The matcher and the reader of the output both go by this."""
+    """Where the answer begins. The matcher and the reader of the output both go by this.
+
+    Most models need only `start` and `end`, as in `<think>...</think>`. In Harmony:
+
+        <|channel|>analysis <|message|> ... <|end|> <|start|>assistant <|channel|>final<|message|>
+        a lead              start           end     after_end          a header
+    """
 
     start: int
     end: int
-    # The prompt ends inside the thoughts. Otherwise the model may begin with `start`.
+    # The prompt ends inside the thoughts. Otherwise the model may begin them.
     begun: bool
+    # One of these comes before `start`.
+    leads: Sequence[Sequence[int]] = ((),)
+    after_end: Sequence[int] = ()
+    # If there are any, one of them comes before the answer, and `end` closes the answer too.
+    headers: Sequence[Sequence[int]] = ()
+    # The prompt already holds a header.
+    answering: bool = False
+    # A token that ends the thoughts by beginning a tool call.
+    call: int | None = None
+    # What the thoughts begin with as a matter of form.
+    label: Sequence[int] = ()
 
     @property
-    def first_phase(self) -> Phase:
-        return Phase.THOUGHTS if self.begun else Phase.BEFORE
+    def first_place(self) -> Place:
+        if self.answering:
+            return Place(Phase.ANSWER)
+        return Place(Phase.THOUGHTS if self.begun else Phase.BEFORE)
 
-    def phase_after(self, phase: Phase, token: int, vocabulary: Vocabulary) -> Phase | None:
-        """The phase that `token` leads to, or None if it is part of the answer."""
+    @cached_property
+    def openings(self) -> dict[Run, Phase]:
+        """The markup that begins the thoughts or the answer."""
+        thoughts = {(*lead, self.start): Phase.THOUGHTS for lead in self.leads}
+        return thoughts | {tuple(header): Phase.ANSWER for header in self.headers}
+
+    def after(self, place: Place, token: int, vocabulary: Vocabulary) -> Place | None:
+        """The place that `token` leads to. None if the held tokens and it are the answer's."""
+        phase, run = place.phase, (*place.held, token)
         if phase is Phase.THOUGHTS:
-            return Phase.GAP if token == self.end else phase
-        if phase is Phase.BEFORE:
-            return Phase.THOUGHTS if token == self.start else None
+            if token == self.end:
+                return Place(Phase.CLOSING if self.after_end else Phase.GAP)
+            return None if token == self.call else place
+        if phase in (Phase.BEFORE, Phase.CLOSING):
+            if token not in self.markup_after(place):
+                return None
+            if phase is Phase.CLOSING:
+                return Place(Phase.BEFORE) if len(run) == len(self.after_end) else Place(phase, run)
+            return Place(self.openings[run]) if run in self.openings else Place(phase, run)
         if phase is Phase.ANSWER or token not in vocabulary.line_breaks:
             return None
-        return _AFTER_LINE_BREAKS.get((phase, vocabulary.tokens[token]))
+        following = _AFTER_LINE_BREAKS.get((phase, vocabulary.tokens[token]))
+        return following and Place(following)
+
+    def markup_after(self, place: Place) -> set[int]:
+        """The tokens that go on with the markup before the thoughts or after them."""
+        count = len(place.held)
+        if place.phase is Phase.CLOSING:
+            return {self.after_end[count]}
+        runs = self.openings if place.phase is Phase.BEFORE else ()
+        return {run[count] for run in runs if run[:count] == place.held}
+
+    def needs_markup(self, place: Place) -> bool:
+        """Whether the answer cannot begin here."""
+        return place.phase is Phase.CLOSING or (place.phase is Phase.BEFORE and bool(self.headers))
 
 
 class ThinkingMatcher(Matcher):
@@ -58,51 +116,87 @@ class ThinkingMatcher(Matcher):
     def __init__(self, thinking: Thinking, *args: Any) -> None:
         super().__init__(*args)
         self._thinking = thinking
-        # The phase at the start, and after each token that is not part of the answer.
-        self._phases = [thinking.first_phase]
+        self._not_in_thoughts = self._stops - {thinking.end}
+        if thinking.headers:
+            self._stops |= {thinking.end}
+        # The place at the start, and after each token that was not known to be the answer's. The
+        # parser gets the last one's held tokens together with the token after them.
+        self._places = [thinking.first_place]
 
     @property
     def _answer_length(self) -> int:
-        return len(self.tokens) + 1 - len(self._phases)
+        return len(self.tokens) + 1 - len(self._places)
 
     @property
-    def _phase(self) -> Phase:
-        return Phase.ANSWER if self._answer_length else self._phases[-1]
+    def _place(self) -> Place:
+        return Place(Phase.ANSWER) if self._answer_length else self._places[-1]
 
     def consume(self, token: int) -> bool:
-        phase = self._thinking.phase_after(self._phase, token, self.vocabulary)
-        if phase is None:
-            return super().consume(token)
-        if self._phase is Phase.THOUGHTS and (
-            token < 0 or token in self._stops or not self._passes_rules(token)
+        place = self._place
+        following = self._thinking.after(place, token, self.vocabulary)
+        if following is None:
+            if self._thinking.needs_markup(place) or not self._parse(place.held):
+                return False
+            if not (fits := super().consume(token)):
+                self._unparse(len(place.held))
+            return fits
+        if place.phase is Phase.THOUGHTS and (
+            token < 0 or token in self._not_in_thoughts or not self._passes_rules(token)
         ):
             return False
-        self._phases.append(phase)
+        self._places.append(following)
         self.tokens.append(token)
         return True
+
+    def _parse(self, held: Run) -> bool:
+        """Advance the parser by all of these tokens, or by none."""
+        for count, token in enumerate(held):
+            if not self.parser.consume(token):
+                self._unparse(count)
+                return False
+        return True
+
+    def _unparse(self, count: int) -> None:
+        if count:
+            self.parser.rollback(count)
 
     def rollback(self, count: int) -> None:
         of_answer = min(count, self._answer_length)
         super().rollback(of_answer)
+        if of_answer and not self._answer_length:
+            self._unparse(len(self._places[-1].held))
         for _ in range(count - of_answer):
             self.tokens.pop()
-            self._phases.pop()
+            self._places.pop()
 
     def fill_mask(self, row: Any) -> None:
-        if self._phase is Phase.THOUGHTS:
+        place = self._place
+        if place.phase is Phase.THOUGHTS:
             row.fill(-1)
             for token in range(self.vocabulary.size, len(row) * 32):
                 forbid(row, token)
             self._apply_rules(row)
-            self._forbid_ending(row, self._stops)
+            self._forbid_ending(row, self._not_in_thoughts)
             return
-        super().fill_mask(row)
-        for token in (self._thinking.start, *self.vocabulary.line_breaks):
-            if self._thinking.phase_after(self._phase, token, self.vocabulary):
-                allow(row, token)
+        if not self._thinking.needs_markup(place) and self._parse(place.held):
+            super().fill_mask(row)
+            self._unparse(len(place.held))
+        else:
+            row.fill(0)
+        for token in self._outside_answer(place):
+            allow(row, token)
+
+    def _outside_answer(self, place: Place) -> Iterator[int]:
+        for token in (*self._thinking.markup_after(place), *self.vocabulary.line_breaks):
+            if self._thinking.after(place, token, self.vocabulary):
+                yield token
 
     def forced_tokens(self) -> list[int]:
-        return super().forced_tokens() if self._phase is Phase.ANSWER else []
+        place = self._place
+        if self._thinking.needs_markup(place):
+            return [*only] if len(only := self._thinking.markup_after(place)) == 1 else []
+        return super().forced_tokens() if place.phase is Phase.ANSWER else []
 
     def forced_bytes(self) -> bytes:
-        return b"" if self._phase in (Phase.BEFORE, Phase.THOUGHTS) else super().forced_bytes()
+        outside = (Phase.BEFORE, Phase.THOUGHTS, Phase.CLOSING)
+        return b"" if self._place.phase in outside else super().forced_bytes()

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from triton_stencil import exact_json
 from triton_stencil.request.fields import (
@@ -12,17 +12,31 @@ from triton_stencil.request.fields import (
     Boolean,
     Fields,
     decoded,
-    load_json,
-    quoted,
 )
-from triton_stencil.request.spellings import Document
+from triton_stencil.request.tools import MAX_TOOLS as MAX_TOOLS
+from triton_stencil.request.tools import (
+    OfferedTool,
+    OpenFields,
+    Tool,
+    ToolChoice,
+    ToolName,
+    allowed,
+    offered,
+    tools_problem,
+)
 
 MAX_MESSAGES = 10_000
 # Content parts and tool calls, in all messages together.
 MAX_PARTS = 30_000
-MAX_TOOLS = 512
 MAX_TEMPLATE_KEYS = 256
-NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
+OTHERS_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
+# Other providers' keys that would change the answer.
+UNSERVED_MESSAGE_KEYS = {
+    "function_call": "send it in tool_calls",
+    "prefix": "set continue_final_message",
+    "images": "send each as an image_url part of the content",
+    "audio": "send its transcript as content",
+}
 # These would replace the template, or change what vLLM expects back from it.
 RESERVED_TEMPLATE_KEYS = (
     *("chat_template", "tools", "conversation", "messages"),
@@ -44,13 +58,21 @@ class ImageUrl(Fields):
     url: Annotated[str, AfterValidator(_inline_image)]
 
 
-class Part(Fields):
+class Part(OpenFields):
     """One text or image in a message's content."""
 
-    ignored: ClassVar[tuple[str, ...]] = ("prompt_cache_breakpoint",)
     type: Literal["text", "image_url"]
     text: str | None = None
     image_url: ImageUrl | None = None
+
+    @classmethod
+    def _respelled(cls, value: Any) -> Any:
+        kind = value.get("type") if isinstance(value, dict) else None
+        if kind == "refusal":
+            return {"type": "text", "text": value.get("refusal")}
+        if kind == "image_url" and isinstance(url := value.get(kind), str) and url[:1] != "{":
+            return value | {kind: {"url": url}}
+        return value | {"type": "text"} if kind in ("input_text", "output_text") else value
 
     @model_validator(mode="after")
     def _holds_its_type(self) -> "Part":
@@ -60,43 +82,58 @@ class Part(Fields):
 
 
 def _as_arguments(value: Any) -> str:
-    arguments = load_json(value.strip() or "{}") if isinstance(value, str) else value
-    if not isinstance(arguments, dict):
-        raise ValueError(f"must be a JSON object, or JSON text of one, not {quoted(value)}")
-    return value if isinstance(value, str) and value.strip() else exact_json.dumps(arguments)
+    """As in vLLM, what is not an object becomes `{}`. A refusal would end the conversation."""
+    with suppress(ValueError):
+        if isinstance(arguments := decoded(value), dict):
+            return value if isinstance(value, str) else exact_json.dumps(arguments)
+    return "{}"
 
 
-class CalledFunction(Fields):
+class CalledFunction(ToolName):
     """The name and the arguments of an earlier call."""
 
     ignored: ClassVar[tuple[str, ...]] = ("parsed_arguments",)
-    name: str
     arguments: Annotated[str, BeforeValidator(_as_arguments)] = "{}"
 
 
-class ToolCall(Fields):
+class CalledCustom(ToolName):
+    """The name and the input of an earlier call of a custom tool."""
+
+    input: str = ""
+
+
+class ToolCall(OpenFields):
     """A call in an earlier assistant message."""
 
-    ignored: ClassVar[tuple[str, ...]] = ("index", "provider_specific_fields")
     id: str
-    type: Literal["function"] = "function"
-    function: CalledFunction
+    type: Literal["function", "custom"] = "function"
+    function: CalledFunction | None = None
+    custom: CalledCustom | None = None
+
+    @model_validator(mode="after")
+    def _holds_its_type(self) -> "ToolCall":
+        if self.model_fields_set - {"id", "type"} != {self.type}:
+            raise ValueError(f"a call of type '{self.type}' needs '{self.type}'")
+        return self
 
 
 def _as_parts(content: Any) -> Any:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+    """Other providers' thoughts are dropped: they are not this model's."""
+    parts = [content] if isinstance(content, str) else content
+    if not isinstance(parts, list):
+        return parts
+    return [
+        {"type": "text", "text": part} if isinstance(part, str) else part
+        for part in parts
+        if not (isinstance(part, dict) and part.get("type") in OTHERS_THOUGHTS)
+    ]
 
 
-class Message(Fields):
+class Message(OpenFields):
     """One turn of a conversation."""
 
-    # Clients send an answer back with these still on it.
-    ignored: ClassVar[tuple[str, ...]] = (
-        "annotations",
-        "parsed",
-        "refusal",
-        "provider_specific_fields",
-    )
+    # These are near our keys, but other providers' own.
+    ignored: ClassVar[tuple[str, ...]] = ("reasoning_text", "reasoning_id", "context")
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[list[Part], FAIL_FAST, BeforeValidator(_as_parts)] | None = None
     name: str | None = None
@@ -105,52 +142,18 @@ class Message(Fields):
     tool_calls: Annotated[list[ToolCall], FAIL_FAST] | None = None
     tool_call_id: str | None = None
 
+    @classmethod
+    def _respelled(cls, value: Any) -> Any:
+        for key, remedy in UNSERVED_MESSAGE_KEYS.items():
+            if isinstance(value, dict) and value.get(key):
+                raise ValueError(f"'{key}' is not supported; {remedy}")
+        return value
+
     @model_validator(mode="after")
     def _has_content(self) -> "Message":
         if self.content is None and self.role != "assistant":
             raise ValueError(f"a {self.role} message needs 'content'")
         return self
-
-
-class Function(Fields):
-    """A tool's name, and the schema of its arguments."""
-
-    name: Annotated[str, StringConstraints(pattern=r"^[a-zA-Z0-9_.:-]{1,128}$")]
-    description: str | None = None
-    parameters: Document | None = None
-    # The schema is enforced either way.
-    strict: Boolean | None = None
-
-    @property
-    def arguments_schema(self) -> dict[str, Any]:
-        schema = exact_json.loads(self.parameters or "{}")
-        return {"type": "object", **schema} if schema else NO_PARAMETERS
-
-    @model_validator(mode="after")
-    def _takes_an_object(self) -> "Function":
-        if self.parameters in ("true", "false") or self.arguments_schema["type"] != "object":
-            raise ValueError('parameters must be a schema with "type": "object"')
-        return self
-
-
-class Tool(Fields):
-    """One entry of `tools`."""
-
-    type: Literal["function"]
-    function: Function
-
-
-class FunctionName(Fields):
-    """The tool that `tool_choice` names."""
-
-    name: str
-
-
-class ToolChoice(Fields):
-    """`tool_choice`. A string such as "auto" is read as its `type`."""
-
-    type: Literal["none", "auto", "required", "function"]
-    function: FunctionName | None = None
 
 
 def _as_choice(value: Any) -> Any:
@@ -207,30 +210,36 @@ class ChatFields(Fields):
     tools: Annotated[list[Tool], Field(max_length=MAX_TOOLS), FAIL_FAST, OR_JSON_TEXT] | None = None
     tool_choice: Annotated[ToolChoice, BeforeValidator(_as_choice)] = ToolChoice(type="auto")
     parallel_tool_calls: Boolean = True
+    # As in vLLM, but that continuing a message turns the generation prompt off by itself.
+    add_generation_prompt: Boolean | None = None
+    continue_final_message: Boolean = False
 
     @property
     def must_call(self) -> bool:
-        return self.tool_choice.type in ("required", "function")
+        return self.tool_choice.must_call
 
     @property
-    def callable_functions(self) -> dict[int, Function]:
-        """Those that `tool_choice` allows, by their place in `tools`."""
-        named = self.tool_choice.function
-        return {
-            place: tool.function
-            for place, tool in enumerate(self.tools or ())
-            if self.tool_choice.type != "none" and (not named or named.name == tool.function.name)
-        }
+    def offered_tools(self) -> list[OfferedTool]:
+        return list(offered(self.tools or ()))
+
+    @property
+    def callable_functions(self) -> list[OfferedTool]:
+        """The tools that `tool_choice` allows."""
+        return allowed(self.offered_tools, self.tool_choice)
+
+    @property
+    def thinking_is_off(self) -> bool:
+        options = self.chat_template_kwargs or {}
+        switch = options.get("enable_thinking", options.get("thinking"))
+        return not switch if switch is not None else self.reasoning_effort == "none"
 
     def chat_problem(self) -> str | None:
         """What is wrong with these fields taken together."""
-        names = [tool.function.name for tool in self.tools or ()]
-        if len(set(names)) < len(names):
-            return "tools: two have the same name; rename one"
-        if (self.tool_choice.type == "function") != (self.tool_choice.function is not None):
-            return 'tool_choice: name a tool as {"type": "function", "function": {"name": ...}}'
-        if self.must_call and not self.callable_functions:
-            return "tool_choice: asks for a call, but no tool in tools fits it"
         if self.messages is None and (self.chat_template_kwargs or self.reasoning_effort):
             return "chat_template_kwargs and reasoning_effort need messages, not text_input"
-        return None
+        if self.continue_final_message:
+            if self.add_generation_prompt:
+                return "continue_final_message: cannot go with add_generation_prompt; drop that"
+            if not self.messages or self.messages[-1].tool_calls or not self.messages[-1].content:
+                return "continue_final_message: needs a last message with content and no calls"
+        return tools_problem(self.offered_tools, self.tool_choice)

@@ -18,7 +18,8 @@ from triton_stencil.chat import tools
 from triton_stencil.chat.calls import CallReader
 from triton_stencil.chat.family import Family
 from triton_stencil.constraints.compile import checker
-from triton_stencil.constraints.samples import RandomWriter, spell
+from triton_stencil.constraints.grammar.tokens import spell
+from triton_stencil.constraints.samples import RandomWriter
 from triton_stencil.constraints.types import Constraint
 from triton_stencil.engine.delta import Delta
 from triton_stencil.errors import Violation

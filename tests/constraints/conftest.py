@@ -1,7 +1,8 @@
 import pytest
 
 from triton_stencil.constraints.compile import checker, plan_constraint
-from triton_stencil.constraints.samples import RandomWriter, spell
+from triton_stencil.constraints.grammar.tokens import spell
+from triton_stencil.constraints.samples import RandomWriter
 from triton_stencil.constraints.types import Constraint
 from triton_stencil.errors import InvalidRequest, Violation
 from triton_stencil.matching.engines import compile_grammar

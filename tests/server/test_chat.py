@@ -17,6 +17,7 @@ COPY_A_CALL = (
     'Line: <tool_call>\n{"name": "get_weather", "arguments": {"city": "Paris", "days": 30}}\n'
     "</tool_call>\n"
 ) * 3 + "Line:"
+BROKEN = tool("b", record(a={"$ref": "#/$defs/Missing"}))
 
 
 def test_messages_become_the_prompt_of_the_chat_template(server):
@@ -116,7 +117,7 @@ def test_tools_together_with_a_response_format(server, wants_call):
     ("sampling", "message"),
     [
         (
-            {"tools": [TOOLS[0], tool("b", record(a={"type": "int"}))]},
+            {"tools": [TOOLS[0], BROKEN], "tool_choice": named("b")},
             "tools/1/function/parameters",
         ),
         ({"tools": TOOLS, "tool_choice": named("get_date")}, "tool_choice"),

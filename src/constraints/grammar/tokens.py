@@ -32,6 +32,16 @@ def split_at(text: str, specials: Iterable[str]) -> list[str]:
     return list(filter(None, pieces))
 
 
+def spell(text: str, vocabulary: Vocabulary) -> list[int]:
+    """`text` in tokens, special ones included."""
+    specials = special_tokens(vocabulary)
+    return [
+        token
+        for piece in split_at(text, specials)
+        for token in ([specials[piece]] if piece in specials else vocabulary.spell(piece.encode()))
+    ]
+
+
 def single(token: int) -> Tokens:
     return Tokens((range(token, token + 1),))
 
