@@ -42,6 +42,7 @@ class Features:
     def __init__(self) -> None:
         self._untested = list(BUILT_ON) if hooks.RELEASE > hooks.LAST_TESTED else []
         self._failed: dict[str, str] = {}
+        self.on: list[str] = []
 
     async def turn_on(self, llm: Any) -> None:
         """Raises `SetupError` if constraints cannot be enforced, and `SelfTestCrash`."""
@@ -50,12 +51,12 @@ class Features:
         _require_constraints(obstacles.pop(Feature.CONSTRAINTS))
         while self._untested and self._untested[0] in self._usable(obstacles):
             await self._try(llm, self._untested.pop(0), obstacles)
-        usable = self._usable(obstacles)
-        await frontend.call_core(llm, USE, usable)
+        self.on = self._usable(obstacles)
+        await frontend.call_core(llm, USE, self.on)
         for feature, why in (of_front_end | obstacles | self._failed).items():
             if why:
                 logger.info("Off: %s, because %s.", feature, why)
-        logger.info("On: %s.", ", ".join([Feature.CONSTRAINTS, *usable]))
+        logger.info("On: %s.", ", ".join([Feature.CONSTRAINTS, *self.on]))
 
     def _usable(self, obstacles: dict[str, str]) -> list[str]:
         off = {*self._failed}

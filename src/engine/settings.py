@@ -1,6 +1,7 @@
 """Reads a model's folder: vLLM's engine arguments, our own under "stencil", and its adapters."""
 
 import dataclasses
+import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.platforms import current_platform
 
 from triton_stencil import compat, exact_json
+from triton_stencil.compat.arguments import REPLACED, dropped_arguments, with_typed_configs
 from triton_stencil.errors import InvalidRequest, SetupError
 from triton_stencil.matching.plan import JsonStyle
 from triton_stencil.protocol import KEY, SCHEDULER, DecodingSettings, DraftSource, extension_name
@@ -23,6 +25,7 @@ from triton_stencil.request.fields import (
     Integer,
     Number,
     load_json,
+    one_or_many,
     quoted,
     unknown_key,
 )
@@ -75,12 +78,16 @@ class Settings:
     engine: dict[str, Any]
     adapters: dict[str, str] = field(default_factory=dict)
     reports_vllm_metrics: bool = False
+    # What the load should log about model.json.
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, folder: Path, reports_vllm_metrics: bool = False) -> "Settings":
         with _reading(folder / "model.json") as given:
             own = OwnSettings.parse(given.pop(KEY, None), f"model.json: {KEY}")
-            engine = {key: _typed(key, value) for key, value in given.items() if value is not None}
+            given = {key: value for key, value in given.items() if value is not None}
+            dropped = [key for key in given if key in dropped_arguments()]
+            engine = {key: _typed(key, value) for key, value in given.items() if key not in dropped}
             if not engine.get("model"):
                 raise ValueError('needs "model": a Hugging Face name or a folder')
             if engine.get("skip_tokenizer_init"):
@@ -92,9 +99,14 @@ class Settings:
             with _reading(folder / "multi_lora.json") as adapters:
                 if not all(isinstance(path, str) for path in adapters.values()):
                     raise ValueError('must map names to folders: {"NAME": "FOLDER"}')
-        return cls(
-            own, engine, adapters, reports_vllm_metrics and not engine.get("disable_log_stats")
-        )
+        reports = reports_vllm_metrics and not engine.get("disable_log_stats")
+        warnings = (f"model.json: {key} is ignored, since vLLM has removed it" for key in dropped)
+        return cls(own, engine, adapters, reports, tuple(warnings))
+
+    @property
+    def served_names(self) -> tuple[str, ...]:
+        """What the model is called, as in vLLM's server. The first is its name in metrics."""
+        return tuple(one_or_many(self.engine.get("served_model_name") or self.engine["model"]))
 
     @property
     def style(self) -> JsonStyle:
@@ -116,7 +128,7 @@ class Settings:
         return math.prod(sizes)
 
     def engine_arguments(self) -> Any:
-        # vLLM's statistics cost time for each token, and only its traces would show them here.
+        # Our stat logger turns vLLM's statistics on by itself. Its traces need them too.
         quiet: dict[str, Any] = {"disable_log_stats": not self.engine.get("otlp_traces_endpoint")}
         given = platform_defaults() | quiet | self.engine
         decoding = DecodingSettings(
@@ -134,7 +146,7 @@ class Settings:
             **given.get("additional_config", {}),
             KEY: dataclasses.asdict(decoding),
         }
-        return AsyncEngineArgs(**given)
+        return with_typed_configs(AsyncEngineArgs(**given))
 
 
 def platform_defaults() -> dict[str, Any]:
@@ -146,12 +158,15 @@ def platform_defaults() -> dict[str, Any]:
 def _reading(path: Path) -> Iterator[dict[str, Any]]:
     """The file's object. What is wrong with it, here or in the block, becomes a `SetupError`."""
     try:
-        content = exact_json.rounded(load_json(path.read_text(encoding="utf-8")))
+        data = path.read_bytes()
+        content = exact_json.rounded(load_json(data.decode(json.detect_encoding(data))))
         if not isinstance(content, dict):
             raise ValueError("must hold a JSON object")
         yield content
     except InvalidRequest as error:
         raise SetupError(str(error)) from None
+    except UnicodeError:
+        raise SetupError(f"{path.name}: is not Unicode text; save it as UTF-8") from None
     except (OSError, ValueError) as error:
         raise SetupError(f"{path.name}: {error}") from None
 
@@ -159,13 +174,21 @@ def _reading(path: Path) -> Iterator[dict[str, Any]]:
 def _typed(key: str, value: Any) -> Any:
     """vLLM would take "false" for true, and fail on "8" far from the cause."""
     if key not in ARGUMENT_TYPES:
-        raise ValueError(unknown_key(key, [KEY, *ARGUMENT_TYPES]))
+        raise ValueError(_why_unknown(key))
     if key == "structured_outputs_config":
         options = StructuredOutputsOptions.parse(value, f"model.json: {key}")
         return options.model_dump(exclude_unset=True)
-    if ARGUMENT_TYPES[key] not in SIMPLE_TYPES:
+    if ARGUMENT_TYPES[key] not in SIMPLE_TYPES and key != "served_model_name":
         return value
     try:
         return TypeAdapter(ARGUMENT_TYPES[key]).validate_python(value)
     except ValidationError as error:
         raise ValueError(f"{key}: {error.errors()[0]['msg']}, not {quoted(value)}") from None
+
+
+def _why_unknown(key: str) -> str:
+    if key in OwnSettings.model_fields:
+        return f'{key}: is a setting of Stencil; move it to "{KEY}": {{"{key}": ...}}'
+    if key in REPLACED:
+        return f"{key}: vLLM has removed it; use {REPLACED[key]}"
+    return unknown_key(key, [KEY, *ARGUMENT_TYPES, *OwnSettings.model_fields])

@@ -39,7 +39,14 @@ class Supervisor:
             raise Unavailable(self._why_down)
         return llm
 
+    @property
+    def features(self) -> list[str]:
+        """The speed-ups that are on, as the log names them."""
+        return self._features.on
+
     async def start(self) -> None:
+        for warning in self._settings.warnings:
+            self._log(warning)
         try:
             await self._launch()
         except (ValueError, TypeError, OSError) as error:
