@@ -2,6 +2,7 @@
 
 import re
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -109,62 +110,89 @@ class LlguidanceGrammar:
 
 
 class LlguidanceParser:
-    """A `Parser` on llguidance."""
+    """A `Parser` on llguidance, whose matcher moves only when it has to answer something.
+
+    Tokens that were rolled back are known to fit, so they cost no call when they come again.
+    """
 
     def __init__(self, grammar: LlguidanceGrammar, start: LLMatcher) -> None:
         self._grammar = grammar
         self._start = start
         self._matcher = start.deep_copy()
-        # What the matcher was given, and where in that each of the model's tokens starts.
-        self._tokens: list[int] = []
-        self._starts: list[int] = []
+        # The model's tokens. The first `_count` are consumed, and the rest are known to follow.
+        self._path: list[int] = []
+        self._count = 0
+        # The path as the matcher takes it, and its length at the start and after each token.
+        self._spelled: list[int] = []
+        self._ends = [0]
+        # How many tokens of the path the matcher has, and after which of them it has kept a mask.
+        self._fed = 0
+        self._masked_at: list[int] = []
         self._forced: list[int] | None = None
-        # llguidance 1.7.6 keeps its last mask through a rollback, and gives it out again after
-        # other text of the same shape. So a spare copy that makes no masks trails behind, to
-        # restart from.
-        self._masked_at = 0
-        self._spare: LLMatcher | None = None
-        self._spare_at = 0
 
     def consume(self, token: int) -> bool:
-        if self._matcher.is_stopped():
-            return False
-        tokens = [token]
-        if self._matcher.try_consume_tokens(tokens) != 1:
-            tokens = self._grammar.vocabulary.markup.get(token, [])
-            if not (tokens and self.accepts(tokens) and self._matcher.try_consume_tokens(tokens)):
-                return False
-        self._starts.append(len(self._tokens))
-        self._tokens += tokens
-        self._forced = None
+        count, path = self._count, self._path
+        if count == len(path) or path[count] != token:
+            matcher, tokens = self._in_place(), [token]
+            if not matcher.try_consume_tokens(tokens):
+                tokens = self._grammar.vocabulary.markup.get(token, [])
+                if not (tokens and self.accepts(tokens) and matcher.try_consume_tokens(tokens)):
+                    return False
+            if count < len(path):
+                del path[count:], self._spelled[self._ends[count] :], self._ends[count + 1 :]
+            path.append(token)
+            self._spelled += tokens
+            self._ends.append(len(self._spelled))
+            self._fed += 1
+        self._count, self._forced = count + 1, None
         return True
 
     def rollback(self, count: int) -> None:
-        if not count:
-            return
-        kept = self._starts[-count]
-        del self._starts[-count:]
-        count = len(self._tokens) - kept
-        reversible = self._grammar.irreversible.isdisjoint(self._tokens[kept:])
-        del self._tokens[kept:]
-        self._forced = None
-        if kept < self._spare_at:
-            self._spare, self._spare_at = None, 0
-        if reversible and self._masked_at <= kept:
-            self._matcher.rollback(count)
+        self._count, self._forced = self._count - count, None
+
+    def _in_place(self) -> LLMatcher:
+        """The matcher, with exactly the tokens that are consumed."""
+        if self._fed > self._count:
+            self._go_back()
+        if self._fed < self._count:
+            self._matcher.consume_tokens(self._between(self._fed, self._count))
+            self._fed = self._count
+        return self._matcher
+
+    def _between(self, start: int, end: int) -> list[int]:
+        return self._spelled[self._ends[start] : self._ends[end]]
+
+    def _go_back(self) -> None:
+        """To the last consumed token, or to before it."""
+        # llguidance 1.7.6 keeps its last mask through a rollback, and gives it out again after
+        # other text of the same shape. Making an earlier mask again displaces it. A copy of the
+        # matcher would do too, but its cost grows with the text.
+        masked_at, kept = self._masked_at, self._count
+        is_stale = bool(masked_at) and masked_at[-1] > kept
+        if is_stale:
+            del masked_at[bisect_right(masked_at, kept) :]
+            kept = masked_at[-1] if masked_at else 0
+        undone = self._between(kept, self._fed)
+        if kept and self._grammar.irreversible.isdisjoint(undone):
+            self._matcher.rollback(len(undone))
+            if is_stale:
+                self._matcher.compute_bitmask()
         elif not self._matcher.is_error():
-            self._spare = self._spare or self._start.deep_copy()
-            self._spare.consume_tokens(self._tokens[self._spare_at :])
-            self._matcher, self._spare_at, self._masked_at = self._spare.deep_copy(), kept, 0
+            self._matcher, kept = self._start.deep_copy(), 0
+            masked_at.clear()
+        self._fed = kept
 
     def fill_mask(self, row: Any) -> None:
         if forced := self.forced_tokens(()):
             row.fill(0)
             allow(row, forced[0])
-        else:
-            self._matcher.unsafe_compute_mask_ptr(row.ctypes.data, row.nbytes)
-            self._masked_at = len(self._tokens)
-            self._allow_markup(row)
+            return
+        matcher = self._in_place()
+        matcher.unsafe_compute_mask_ptr(row.ctypes.data, row.nbytes)
+        is_kept = not (matcher.is_stopped() or matcher.compute_ff_bytes())
+        if is_kept and self._masked_at[-1:] != [self._count]:
+            self._masked_at.append(self._count)
+        self._allow_markup(row)
 
     def _allow_markup(self, row: Any) -> None:
         """A model that copies <think> or </tool_call> into a string writes it as one token."""
@@ -175,16 +203,16 @@ class LlguidanceParser:
 
     def forced_tokens(self, recent: Sequence[int]) -> list[int]:
         if self._forced is None:
-            forced = self._matcher.compute_ff_tokens()
+            forced = self._in_place().compute_ff_tokens()
             self._forced = forced and self.allowed_start(forced, self.forced_bytes())
         return self._forced
 
     def accepts(self, tokens: list[int]) -> bool:
-        return self._matcher.validate_tokens(tokens) == len(tokens)
+        return self._in_place().validate_tokens(tokens) == len(tokens)
 
     def allowed_start(self, tokens: list[int], text: bytes) -> list[int]:
         """The leading `tokens` that the grammar allows, or else one token that begins `text`."""
-        if count := self._matcher.validate_tokens(tokens):
+        if count := self._in_place().validate_tokens(tokens):
             return tokens[:count]
         # The tokenizer has normalised the text, or turned it into a special token.
         for end in range(min(len(text), FORCED_BYTES), 0, -1):
@@ -194,16 +222,16 @@ class LlguidanceParser:
         return []
 
     def forced_bytes(self) -> bytes:
-        return self._matcher.compute_ff_bytes().partition(_TOKEN_MARK)[0]
+        return self._in_place().compute_ff_bytes().partition(_TOKEN_MARK)[0]
 
     def is_whole(self) -> bool:
-        return self._matcher.is_accepting()
+        return self._in_place().is_accepting()
 
     def is_finished(self) -> bool:
-        return self._matcher.is_stopped() and not self._matcher.is_error()
+        return self._in_place().is_stopped() and not self._matcher.is_error()
 
     def failure(self) -> str:
-        if error := self._matcher.get_error():
+        if error := self._in_place().get_error():
             self._grammar.retire(self._start)
         return error
 

@@ -40,6 +40,12 @@ class Matcher:
         self.ended = False
         self._rules = rules
         self._stops = rules.stop_tokens | {vocabulary.eos}
+        self._bans_tokens = bool(rules.bad_words) or rules.allowed_tokens is not None
+        # The last tokens of the bad words, by what comes before them.
+        self._bad_ends: dict[tuple[int, ...], set[int]] = {}
+        for *start, last in rules.bad_words:
+            self._bad_ends.setdefault(tuple(start), set()).add(last)
+        self._bad_lengths = {len(start) for start in self._bad_ends}
         self._allowed_mask = None
         if rules.allowed_tokens is not None:
             bits = np.zeros(len(empty_mask(vocabulary)) * 32, dtype=bool)
@@ -52,7 +58,11 @@ class Matcher:
             return False
         if token in self._stops and self._may_end():
             self.ended = True
-        elif not self._may_be_text(token) or not self.parser.consume(token):
+        elif (
+            token == self.vocabulary.eos
+            or (self._bans_tokens and not self._passes_rules(token))
+            or not self.parser.consume(token)
+        ):
             return False
         self.tokens.append(token)
         return True
@@ -101,9 +111,6 @@ class Matcher:
     def _may_end(self) -> bool:
         return len(self.tokens) >= self._rules.min_tokens and self.parser.is_whole()
 
-    def _may_be_text(self, token: int) -> bool:
-        return token != self.vocabulary.eos and self._passes_rules(token)
-
     def _passes_rules(self, token: int) -> bool:
         allowed = self._rules.allowed_tokens
         return (allowed is None or token in allowed) and token not in self._bad_word_ends()
@@ -121,6 +128,5 @@ class Matcher:
             allow(row, self.vocabulary.eos)
 
     def _bad_word_ends(self) -> Iterator[int]:
-        for *start, last in self._rules.bad_words:
-            if not start or self.tokens[-len(start) :] == start:
-                yield last
+        for length in self._bad_lengths:
+            yield from self._bad_ends.get(tuple(self.tokens[-length:]) if length else (), ())

@@ -27,5 +27,5 @@ def compile_plan(plan: Plan, vocabulary: Vocabulary) -> Callable[[], Parser]:
     if new_transcript is None:
         return compile_grammar(plan.format, plan.grammar, vocabulary)
     grammar = LlguidanceGrammar(plan.grammar, vocabulary)
-    new_guard = compile_guard(plan.guard) if plan.guard else lambda: None
+    new_guard = compile_guard(plan.guard, vocabulary) if plan.guard else lambda: None
     return lambda: JsonParser(grammar.new_parser(), new_transcript(), new_guard(), plan, vocabulary)

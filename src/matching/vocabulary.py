@@ -1,11 +1,11 @@
 """A tokenizer, in the forms that the grammar engines need."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,12 @@ def _packed(bits: Any) -> Any:
     return np.packbits(np.pad(bits, (0, -len(bits) % 32)), bitorder="little").view(np.int32)
 
 
+def _has_start(texts: list[bytes], start: bytes) -> bool:
+    """Whether one of the sorted `texts` begins with `start`."""
+    at = bisect_left(texts, start)
+    return at < len(texts) and texts[at].startswith(start)
+
+
 class Vocabulary:
     """A tokenizer's tokens as bytes, with the look-ups that the matchers need."""
 
@@ -69,7 +75,7 @@ class Vocabulary:
     def build_indexes(self) -> None:
         """Build the cached tables now, so that no request has to wait for them."""
         _ = self.xgrammar, self.line_breaks, self.first_bytes, self.special
-        _ = self._spaced, self.respelling, self.fillers, self.markup
+        _ = self._spaced, self.quoted_respelling, self.fillers, self.markup, self.longest
 
     def table(self) -> TokenTable:
         return TokenTable(self.tokens, sorted(self.special), self.eos)
@@ -77,32 +83,39 @@ class Vocabulary:
     def text(self, tokens: Sequence[int]) -> bytes:
         return b"".join([self.tokens[token] for token in tokens])
 
-    def starting_with(self, prefix: bytes) -> Iterator[int]:
-        order = self._alphabetical
-        for place in range(bisect_left(order, prefix, key=self.tokens.__getitem__), self.size):
-            if not self.tokens[order[place]].startswith(prefix):
-                return
-            yield order[place]
+    def starting_with(self, prefix: bytes) -> Any:
+        """An array of the tokens that begin with `prefix`, in alphabetical order."""
+        texts, tokens = self._alphabetical
+        # No text is greater than the prefix and this, yet begins with the prefix.
+        past = prefix + b"\xff" * (self.longest + 1)
+        return tokens[bisect_left(texts, prefix) : bisect_left(texts, past)]
+
+    def may_begin_token(self, text: bytes) -> bool:
+        """Whether `starting_with` or `spaced` has a token for it."""
+        return _has_start(self._alphabetical[0], text) or _has_start(
+            self._spaced[0], b"".join(text.split())
+        )
 
     def id_of(self, text: str) -> int | None:
         """The one token that is this text, if there is one."""
         return next(self.ids_of(text.encode()), None) if text else None
 
     def ids_of(self, text: bytes) -> Iterator[int]:
-        return takewhile(lambda token: self.tokens[token] == text, self.starting_with(text))
+        texts, tokens = self._alphabetical
+        return map(int, tokens[bisect_left(texts, text) : bisect_right(texts, text)])
 
     def has(self, text: bytes) -> bool:
         return next(self.ids_of(text), None) is not None
 
     def _bytes_after(self, text: bytes) -> bytes:
         """The bytes with which some token goes on from `text`."""
-        found, order = bytearray(), self._alphabetical
+        found, texts = bytearray(), self._alphabetical[0]
         while not found or found[-1] < 255:
             lowest = text + bytes([found[-1] + 1 if found else 0])
-            place = bisect_left(order, lowest, key=self.tokens.__getitem__)
-            if place == self.size or not self.tokens[order[place]].startswith(text):
+            place = bisect_left(texts, lowest)
+            if place == self.size or not texts[place].startswith(text):
                 break
-            found.append(self.tokens[order[place]][len(text)])
+            found.append(texts[place][len(text)])
         return bytes(found)
 
     def _mask_of(self, first_bytes: bytes, inverted: bool = False) -> Any:
@@ -136,6 +149,11 @@ class Vocabulary:
         return np.flatnonzero(list(map(bool, found)))
 
     @cached_property
+    def quoted_respelling(self) -> Any:
+        """Those of them that begin with a quote."""
+        return self.respelling[self.first_bytes[self.respelling] == ord('"')]
+
+    @cached_property
     def special(self) -> frozenset[int]:
         return frozenset(filter(self.llguidance.is_special_token, range(self.size)))
 
@@ -162,8 +180,14 @@ class Vocabulary:
         return [token for text in ("\n", "\n\n") if (token := self.id_of(text)) is not None]
 
     @cached_property
-    def _alphabetical(self) -> list[int]:
-        return sorted(range(self.size), key=self.tokens.__getitem__)
+    def _alphabetical(self) -> tuple[list[bytes], Any]:
+        order = sorted(range(self.size), key=self.tokens.__getitem__)
+        return [self.tokens[token] for token in order], np.array(order)
+
+    @cached_property
+    def longest(self) -> int:
+        """The length of the longest token."""
+        return max(map(len, self.tokens))
 
     @cached_property
     def xgrammar(self) -> Any:

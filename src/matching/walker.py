@@ -2,6 +2,7 @@
 
 from copy import copy
 from functools import cache
+from itertools import compress
 
 from llguidance import LLMatcher, LLParserLimits
 
@@ -12,6 +13,7 @@ from triton_stencil.matching.vocabulary import Vocabulary
 # Follows each text in a grammar of several languages, so that a number has an end.
 END = b"\n"
 _BYTES = 256
+_TAIL = 256
 # A real vocabulary's tokens reach more states in one step than single bytes do.
 _TRIAL_LIMITS = LLParserLimits(
     initial_lexer_fuel=INITIAL_FUEL // 5,
@@ -28,6 +30,15 @@ class TooComplex(InvalidRequest):
 def selector(language: int) -> bytes:
     """What precedes the texts of one language in a grammar of several."""
     return b"%d:" % language
+
+
+def shared_length(a: bytes | bytearray, b: bytes | bytearray) -> int:
+    """For how many bytes two texts begin alike."""
+    length = min(len(a), len(b))
+    # Only the last few bytes tend to differ, and comparing is far quicker than converting.
+    start = length - _TAIL if length > _TAIL and a.startswith(b[: length - _TAIL]) else 0
+    differences = int.from_bytes(a[start:length], "big") ^ int.from_bytes(b[start:length], "big")
+    return length - (differences.bit_length() + 7) // 8
 
 
 def matches_something(terminal: str, trial_length: int = 0) -> bool:
@@ -63,7 +74,7 @@ class Walker:
             return []
         allowed = self._matcher.compute_logit_bias()
         self._raise_failure()
-        return [byte for byte in range(_BYTES) if allowed[byte]]
+        return list(compress(range(_BYTES), allowed))
 
     def count(self, start: bytes, limit: int) -> int:
         """How many texts begin with `start`, up to `limit`. Each must finish with END."""
@@ -80,9 +91,7 @@ class Walker:
         return min(whole, limit)
 
     def _move_to(self, text: bytes) -> bool:
-        shared = min(len(text), len(self._text))
-        if text[:shared] != self._text[:shared]:
-            shared = next(at for at in range(shared) if text[at] != self._text[at])
+        shared = shared_length(text, self._text)
         if shared < len(self._text):
             self._matcher.rollback(len(self._text) - shared)
         if shared < len(text) and not self._matcher.is_stopped():

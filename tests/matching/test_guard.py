@@ -15,10 +15,13 @@ def set_of(items, least=0):
     return {"type": "array", "items": items, "uniqueItems": True, "minItems": least}
 
 
+def guard_of(schema, **style):
+    texts = Texts(schema, **style)
+    return compile_guard(texts.plan.guard, texts.vocabulary)()
+
+
 def bans(schema, text, token, **style):
-    return (
-        compile_guard(Texts(schema, **style).plan.guard)().feed(text.encode()).bans(token.encode())
-    )
+    return guard_of(schema, **style).feed(text.encode()).bans(token.encode())
 
 
 @pytest.mark.parametrize(
@@ -64,7 +67,7 @@ def test_a_branch_does_not_lend_its_rules_to_another():
 
 
 def test_an_earlier_state_is_not_changed_by_later_text():
-    before = compile_guard(Texts(set_of({"enum": ["a", "b", "c"]})).plan.guard)().feed(b'["a"')
+    before = guard_of(set_of({"enum": ["a", "b", "c"]})).feed(b'["a"')
     assert all(map(before.feed(b', "b", "').bans, [b"a", b"b"]))
     assert not before.feed(b', "c", "').bans(b"b")
 

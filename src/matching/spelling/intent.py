@@ -71,9 +71,8 @@ class Intent:
 
     def _adjust_for_numbers(self, row: Any) -> None:
         parser, vocabulary = self._parser, self._vocabulary
-        others = vocabulary.mask_of(NUMBER_BYTES, inverted=True)
         if self.ends_number:
-            row &= others
+            row &= vocabulary.mask_of(NUMBER_BYTES, inverted=True)
         elif self._is_in_retracted_number():
             for token in allowed_tokens(row & vocabulary.mask_of(NUMBER_BYTES + b" ")).tolist():
                 if parser.consume(token):
@@ -81,18 +80,16 @@ class Intent:
                         forbid(row, token)
                     parser.rollback(1)
         elif self._is_after_digit() and (parser.strayed or parser.number_endings()):
-            row |= others
+            row |= vocabulary.mask_of(NUMBER_BYTES, inverted=True)
 
     def _is_after_digit(self) -> bool:
         return self._parser.transcript.position.number[-1:].isdigit()
 
     def _is_in_retracted_number(self) -> bool:
-        tokens = (
-            self._parser.tokens[self._resumed_at :][:MAX_NUMBER_LENGTH]
-            if self._taken_back
-            else None
-        )
-        return tokens is not None and not self._vocabulary.text(tokens).lstrip().strip(NUMBER_BYTES)
+        if not self._taken_back or (start := self._resumed_at) is None:
+            return False
+        tokens = self._parser.tokens[start : start + MAX_NUMBER_LENGTH]
+        return not self._vocabulary.text(tokens).lstrip().strip(NUMBER_BYTES)
 
     def _adjust_for_line_breaks(self, row: Any) -> None:
         """A line break after a bracket means that members follow; after a value, that none do."""

@@ -1,16 +1,25 @@
 """The whitespace that a JSON text has shown so far, and what that says of the rest."""
 
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 OPENERS, CLOSERS = (b"{", b"["), (b"}", b"]")
 USUAL_INDENT = b"  "
 
 
-class _Container(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class _Container:
+    """Compared by identity, so that hashing a layout takes no longer when it is deeply nested."""
+
     parent: "_Container | None"
     indent: bytes  # Of the line on which it opened.
-    first_gap: bytes | None = None
-    comma_gap: bytes | None = None
+    first_gap: bytes | None
+    comma_gap: bytes | None
+
+
+# Equal containers are mostly the same object, so equal layouts mostly compare equal.
+_container = lru_cache(1024)(_Container)
 
 
 class Layout(NamedTuple):
@@ -38,13 +47,13 @@ class Layout(NamedTuple):
         if last == b":" and b"\n" not in gap:
             colon_gap = gap
         elif last == b"," and container:
-            container = container._replace(comma_gap=gap)
+            container = _container(container.parent, container.indent, container.first_gap, gap)
         elif last in OPENERS and container and byte not in CLOSERS:
-            container = container._replace(first_gap=gap)
+            container = _container(container.parent, container.indent, gap, container.comma_gap)
             own = gap.removesuffix(container.indent) if b"\n" in gap else gap
             object_gap, array_gap = (own, array_gap) if last == b"{" else (object_gap, own)
         if byte in OPENERS:
-            container = _Container(container, indent)
+            container = _container(container, indent, None, None)
         elif byte in CLOSERS and container:
             container = container.parent
         last = byte if byte in b"{[,:" else b""

@@ -12,6 +12,7 @@ from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.engines import limits_for
 from triton_stencil.matching.vocabulary import TokenTable
+from triton_stencil.matching.walker import shared_length
 
 # An outline's tokens are bytes. Two that UTF-8 never has are special: one stands before each JSON
 # value, and the other before the id of a model's special token.
@@ -20,6 +21,7 @@ VALUE_START, SPECIAL_START = f"<[{VALUE[0]}]>", f"<[{SPECIAL[0]}]>"
 # Allowed in place of a number that keeps the model's spelling. Any other is given in plain digits.
 AS_WRITTEN = b"~"
 _EOS = 256
+_FORCED_VALUE = b"\xff[%d]" % VALUE[0]
 
 
 def special_text(token: int) -> bytes:
@@ -53,30 +55,45 @@ class Outline:
     def __init__(self, matcher: LLMatcher) -> None:
         self.text = bytearray()
         self._matcher = matcher
-        self._parsed = 0
+        # What the matcher has, and how much of that has been in `text` ever since. The rest is not
+        # rolled back at once, since the same text often comes again.
+        self._parsed = bytearray()
+        self._kept = 0
+        self._lost_at: int | None = None  # The first byte of `text` that the grammar refuses.
 
     def truncate(self, length: int) -> None:
         del self.text[length:]
-        if self._parsed > length:
-            self._matcher.rollback(self._parsed - length)
-            self._parsed = length
+        if length < self._kept:
+            self._kept = length
+        if self._lost_at is not None and length <= self._lost_at:
+            self._lost_at = None
 
     def lose(self) -> None:
         self.text += b"\xff"
 
     def is_lost(self) -> bool:
-        if self._parsed < len(self.text) and not self._matcher.is_stopped():
-            self._parsed += self._matcher.try_consume_tokens(list(self.text[self._parsed :]))
-        return self._parsed < len(self.text) or self._matcher.is_error()
+        if self._lost_at is None and not self._kept == len(self._parsed) == len(self.text):
+            self._parse()
+        return self._lost_at is not None or self._matcher.is_error()
+
+    def _parse(self) -> None:
+        text, parsed, kept = self.text, self._parsed, self._kept
+        if kept < len(parsed):
+            kept += shared_length(text[kept:], parsed[kept:])
+            self._matcher.rollback(len(parsed) - kept)
+            del parsed[kept:]
+        more = text[kept:]
+        parsed += more[: self._matcher.try_consume_tokens(list(more))]
+        self._kept = len(parsed)
+        if len(parsed) < len(text):
+            self._lost_at = len(parsed)
 
     def is_whole(self) -> bool:
         return not self.is_lost() and self._matcher.is_accepting()
 
     def accepted(self, more: bytes) -> int:
         """How many of these bytes could follow."""
-        if self.is_lost() or self._matcher.is_stopped():
-            return 0
-        return self._matcher.validate_tokens(list(more))
+        return 0 if self.is_lost() else self._matcher.validate_tokens(list(more))
 
     def allows(self, more: bytes) -> bool:
         return self.accepted(more) == len(more)
@@ -85,8 +102,12 @@ class Outline:
         """What must follow `more`, up to a special token, and whether the text must end at once."""
         length = len(self.text)
         self.text += more
-        finished = not self.is_lost() and self._matcher.is_stopped()
-        text = b"" if finished or self.is_lost() else self._matcher.compute_ff_bytes()
-        self.truncate(length)
+        is_lost = self.is_lost()
+        finished = not is_lost and self._matcher.is_stopped()
+        text = b"" if finished or is_lost else self._matcher.compute_ff_bytes()
+        if more:
+            self.truncate(length)
+        if not text:
+            return text, finished
         # llguidance writes a special token as 0xFF and its id in brackets.
-        return text.replace(b"\xff[%d]" % VALUE[0], VALUE).partition(b"\xff")[0], finished
+        return text.replace(_FORCED_VALUE, VALUE).partition(b"\xff")[0], finished

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from triton_stencil.matching.engines import LlguidanceParser, allow, forbid
+from triton_stencil.matching.engines import LlguidanceParser, allow
 from triton_stencil.matching.guard import Guard
 from triton_stencil.matching.plan import Plan
 from triton_stencil.matching.spelling.forcing import lay_out, settled_tokens
@@ -12,22 +12,26 @@ from triton_stencil.matching.spelling.intent import Intent
 from triton_stencil.matching.spelling.layout import CLOSERS, OPENERS
 from triton_stencil.matching.spelling.lexer import NUMBER_BYTES, is_too_long, plain_number
 from triton_stencil.matching.spelling.outline import VALUE
-from triton_stencil.matching.spelling.transcript import VALUE_OPENINGS, Transcript
+from triton_stencil.matching.spelling.transcript import VALUE_OPENINGS, Position, Transcript
 from triton_stencil.matching.vocabulary import Vocabulary
 
 # How much forced text is turned into tokens at a time.
 FORCED_BYTES = 512
 
 
-@dataclass
+@dataclass(slots=True)
 class _Step:
     """The state after one token."""
 
+    token: int
+    position: Position
+    plain: bytes  # What the token has added to the outline.
     guard: Guard | None
     # For how many tokens the open number has had no way to end in plain digits.
     strayed: int = 0
     forced: list[int] | None = None
     finished: bool | None = None
+    whole: bool | None = None
 
 
 class JsonParser:
@@ -45,7 +49,9 @@ class JsonParser:
         self._parser = parser
         self._plan = plan
         self._vocabulary = vocabulary
-        self._steps = [_Step(guard)]
+        self._steps = [_Step(-1, transcript.position, b"", guard)]
+        # The steps that were rolled back, the next one last. Drafts take them again and again.
+        self._undone: list[_Step] = []
         self.tokens: list[int] = []
         self.intent = Intent(self, vocabulary, plan.style.is_free)
 
@@ -59,24 +65,45 @@ class JsonParser:
         return self._parser.accepts(tokens)
 
     def consume(self, token: int) -> bool:
-        step, data = self._steps[-1], self._vocabulary.tokens[token]
-        if (step.guard and step.guard.bans(data)) or self.overruns(token):
+        undone = self._undone
+        if undone and undone[-1].token == token:
+            if not self._parser.consume(token):
+                return False
+            after = undone.pop()
+            self.transcript.replay(after.position, after.plain)
+        elif (new := self._step_after(token)) is not None:
+            after = new
+            undone.clear()
+        else:
             return False
-        if not self._parser.consume(token):
-            return False
-        self.transcript.read(token)
-        guard = step.guard and step.guard.feed(data)
-        after = _Step(guard, step.strayed + 1 if self._has_strayed(guard) else 0)
-        if step.forced and step.forced[0] == token and len(step.forced) > 1:
-            after.forced, after.finished = step.forced[1:], False
         self._steps.append(after)
         self.tokens.append(token)
         return True
 
+    def _step_after(self, token: int) -> _Step | None:
+        """Advance the grammar and the transcript, unless the token is refused."""
+        step, data, transcript = self._steps[-1], self._vocabulary.tokens[token], self.transcript
+        guard, forced = step.guard, step.forced
+        if (guard and guard.bans(data)) or (step.position.word and self.overruns(token)):
+            return None
+        if not self._parser.consume(token):
+            return None
+        text = transcript.outline.text
+        length = len(text)
+        transcript.read(token)
+        after = _Step(token, transcript.position, bytes(text[length:]), guard and guard.feed(data))
+        if after.position.word and self._has_strayed(after.guard):
+            after.strayed = step.strayed + 1
+        if forced and forced[0] == token and len(forced) > 1:
+            after.forced, after.finished = forced[1:], False
+        return after
+
     def rollback(self, count: int) -> None:
         self._parser.rollback(count)
         self.transcript.rollback(count)
-        del self._steps[len(self._steps) - count :], self.tokens[len(self.tokens) - count :]
+        kept = len(self.tokens) - count
+        self._undone += self._steps[:kept:-1]
+        del self._steps[kept + 1 :], self.tokens[kept:]
 
     def overruns(self, token: int) -> bool:
         """Whether the token takes a number that the model has chosen past the limit."""
@@ -139,6 +166,7 @@ class JsonParser:
         """Go on after a retraction."""
         self.intent.resume(taken_back, refused)
         self._steps[-1].forced = None
+        self._undone.clear()
 
     def end_number(self, refused: int) -> bool:
         """If the refused token meant to end a number, and only one token can, make that forced."""
@@ -160,13 +188,15 @@ class JsonParser:
         step = self._steps[-1]
         if step.forced is None:
             text, finished = self._forced_text()
-            step.finished = self._parser.is_finished() or (finished and self._parser.is_whole())
+            step.finished = self._parser.is_finished() or (finished and self.is_whole())
             if step.finished or (self._plan.drops_space and not self.tokens):
                 step.forced = []
             elif self.transcript.position.in_value or VALUE in text:
                 step.forced = self._tokens_of(text[:FORCED_BYTES]) if text else []
             else:
                 step.forced = self._parser.forced_tokens(())
+            if step.forced:  # The steps after it were taken without knowing that.
+                self._undone.clear()
         return step
 
     def _tokens_of(self, plain: bytes) -> list[int]:
@@ -190,7 +220,10 @@ class JsonParser:
         return self._parser.allowed_start(tokens, text) if tokens else []
 
     def is_whole(self) -> bool:
-        return self._parser.is_whole()
+        step = self._steps[-1]
+        if step.whole is None:
+            step.whole = self._parser.is_whole()
+        return step.whole
 
     def failure(self) -> str:
         return self._parser.failure()
@@ -204,7 +237,6 @@ class JsonParser:
         else:
             self._parser.fill_mask(row)
         if step.guard:
-            for token in step.guard.banned_tokens(self._vocabulary, row):
-                forbid(row, token)
+            step.guard.narrow(row)
         if self.transcript.position.escape is None and not (step.forced or step.finished):
             self.intent.adjust(row)

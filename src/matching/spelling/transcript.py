@@ -1,6 +1,7 @@
 """Follows a text with JSON in it, token by token, and gives it in the documented spelling."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from triton_stencil.matching.plan import JsonStyle
@@ -19,8 +20,12 @@ from triton_stencil.matching.vocabulary import Vocabulary
 
 VALUE_OPENINGS = b'{["-0123456789tfn'
 _VALUE_OPENING = re.compile(b"[%b]" % re.escape(VALUE_OPENINGS))
+_QUOTE, _BACKSLASH = b'"\\'
 _WORDS = (b"true", b"false", b"null")
 _PUNCTUATION = b'{}[],:"'
+# Text between one key or value and the next, with nothing of a string or a number in it.
+_STRUCTURE = rb'(?:[][{},: \t\r\n]|true|false|null)*"?'
+_IS_STRUCTURE = {None: re.compile(_STRUCTURE), b"": re.compile(b'"' + _STRUCTURE)}
 
 
 class Position(NamedTuple):
@@ -45,31 +50,35 @@ class Transcript:
         self._vocabulary = vocabulary
         self._keeps_gaps = not (style.is_free or style.disable_any_whitespace)
         self._space = b" " * style.is_free
-        # At the start and after each token, with the outline's length.
         fixed_gap = b" " * style.hides_spaces if style.disable_any_whitespace else None
-        self._history = [(Position(Layout(fixed_gap)), 0)]
-
-    @property
-    def position(self) -> Position:
-        return self._history[-1][0]
+        self.position = Position(Layout(fixed_gap))
+        # At the start and after each token, with the outline's length.
+        self._history = [(self.position, 0)]
 
     def read(self, token: int) -> bytes:
         """Return what the client gets for it. A number waits for its end."""
         position, data = self.position, self._vocabulary.tokens[token]
-        if token in self._vocabulary.special and position.escape is None:
+        if position.escape == b"" and _QUOTE not in data and _BACKSLASH not in data:
+            self.outline.text += (shown := data)
+        elif position.escape is None and token in self._vocabulary.special:
             position, shown = self._end_word(position)
             self.outline.text += special_text(token)
             shown += data
-        elif position.escape == b"" and b'"' not in data and b"\\" not in data:
-            self.outline.text += (shown := data)
         else:
             shown = b""
             while data:
                 read = self._read_value if position.in_value else self._read_text
                 position, more, data = read(position, data)
                 shown += more
+        self.position = position
         self._history.append((position, len(self.outline.text)))
         return shown
+
+    def replay(self, position: Position, plain: bytes) -> None:
+        """Advance by a token that was read here before, and gave this position and plain text."""
+        self.position = position
+        self.outline.text += plain
+        self._history.append((position, len(self.outline.text)))
 
     def finish(self) -> bytes:
         """What was still waiting, now that no token follows."""
@@ -77,7 +86,8 @@ class Transcript:
 
     def rollback(self, count: int) -> None:
         del self._history[len(self._history) - count :]
-        self.outline.truncate(self._history[-1][1])
+        self.position, length = self._history[-1]
+        self.outline.truncate(length)
 
     def _read_text(self, position: Position, data: bytes) -> tuple[Position, bytes, bytes]:
         """Read up to the next JSON value. Returns the position, the client's text and the rest."""
@@ -99,34 +109,15 @@ class Transcript:
         return position, data, b""
 
     def _read_value(self, position: Position, data: bytes) -> tuple[Position, bytes, bytes]:
-        """Read up to the value's end. Returns the position, the client's text and the rest."""
-        escape, pieces = lex(position.escape, data)
-        layout, _, _, word = position
-        shown, start = b"", 0
-        for kind, text, end in pieces:
-            if word and kind is Kind.BYTE and (word[:1].isalpha() or text in NUMBER_BYTES):
-                word += text
-            elif word:
-                shown, word = shown + self._finish_number(word), b""
-                if layout.container is None:
-                    return Position(layout), shown, data[start:]
-            elif kind is Kind.BYTE and text not in _PUNCTUATION:
-                layout, word = layout.after(text), text
-            if word in _WORDS:
-                kind, text, word = Kind.QUOTE, word, b""
-            start = end
-            if word:
-                continue
-            if kind is Kind.GAP:
-                layout, shown = layout.after_gap(text), shown + text * self._keeps_gaps
-                continue
-            self.outline.text += text
-            shown += text
-            if kind is Kind.BYTE:
-                layout, shown = layout.after(text), shown + self._space * (text in b",:")
-            if layout.container is None and ends_value(kind, text):
-                return Position(layout), shown, data[end:]
-        return Position(layout, True, escape, word), shown, b""
+        """Read on in a value. Returns the position, the client's text and the rest."""
+        if position.word and not _goes_on(position.word, data[:1]):
+            in_value = position.layout.container is not None
+            return Position(position.layout, in_value), self._finish_number(position.word), data
+        pattern = None if position.word else _IS_STRUCTURE.get(position.escape)
+        respell = _respell_structure if pattern and pattern.fullmatch(data) else _respell
+        position, plain, shown, rest = respell(position, data, self._keeps_gaps, self._space)
+        self.outline.text += plain
+        return position, shown, rest
 
     def _end_word(self, position: Position) -> tuple[Position, bytes]:
         if not position.word:
@@ -139,3 +130,44 @@ class Transcript:
         keeps = plain == word or self.outline.allows(AS_WRITTEN) or not self.outline.allows(plain)
         self.outline.text += plain
         return word if keeps else plain
+
+
+def _goes_on(word: bytes, text: bytes) -> bool:
+    return text[0] not in WHITESPACE and (word[:1].isalpha() or text in NUMBER_BYTES)
+
+
+def _respell(
+    position: Position, data: bytes, keeps_gaps: bool, space: bytes
+) -> tuple[Position, bytes, bytes, bytes]:
+    """Read up to the end of the value or of a number.
+
+    Returns the position, the plain text, the client's text and the rest.
+    """
+    escape, pieces = lex(position.escape, data)
+    layout, _, _, word = position
+    plain, shown, start = b"", b"", 0
+    for kind, text, end in pieces:
+        if word and not _goes_on(word, text):
+            return Position(layout, True, None, word), plain, shown, data[start:]
+        if word:
+            word += text
+        elif kind is Kind.BYTE and text not in _PUNCTUATION:
+            layout, word = layout.after(text), text
+        if word in _WORDS:
+            kind, text, word = Kind.QUOTE, word, b""
+        start = end
+        if word:
+            continue
+        if kind is Kind.GAP:
+            layout, shown = layout.after_gap(text), shown + text * keeps_gaps
+            continue
+        plain, shown = plain + text, shown + text
+        if kind is Kind.BYTE:
+            layout, shown = layout.after(text), shown + space * (text in b",:")
+        if layout.container is None and ends_value(kind, text):
+            return Position(layout), plain, shown, data[end:]
+    return Position(layout, True, escape, word), plain, shown, b""
+
+
+# All requests share it, so it must be given none of their strings or numbers.
+_respell_structure = lru_cache(4096)(_respell)
