@@ -28,6 +28,8 @@ FORCED_BYTES = 64
 MAX_TRIED = 64
 # In llguidance's forced bytes, this starts the number of a token.
 _TOKEN_MARK = b"\xff"
+# Each bit of an int32, which has a sign.
+_BITS = (*(1 << bit for bit in range(31)), -1 << 31)
 _ONE_TOKEN = re.compile(r"<\[(\d{1,9})-\1\]>")
 _NAMED_TOKEN = re.compile(r'Token\(|"type": "token')
 
@@ -326,11 +328,12 @@ def empty_mask(vocabulary: Vocabulary) -> Any:
 
 
 def allow(row: Any, token: int) -> None:
-    row.view(np.uint32)[token >> 5] |= 1 << (token & 31)
+    row[token >> 5] = row.item(token >> 5) | _BITS[token & 31]
 
 
 def forbid(row: Any, token: int) -> None:
-    row.view(np.uint32)[token >> 5] &= 0xFFFFFFFF ^ (1 << (token & 31))
+    if (word := row.item(token >> 5)) & _BITS[token & 31]:
+        row[token >> 5] = word ^ _BITS[token & 31]
 
 
 def is_allowed(row: Any, token: Any) -> Any:

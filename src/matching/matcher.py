@@ -124,7 +124,7 @@ class Matcher:
     def _forbid_ending(self, row: Any, stops: Iterable[int]) -> None:
         for token in stops:
             forbid(row, token)
-        if not row.any():
+        if not np.count_nonzero(row):
             allow(row, self.vocabulary.eos)
 
     def _bad_word_ends(self) -> Iterator[int]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from triton_stencil.matching.engines import LlguidanceGrammar, Parser, compile_grammar
 from triton_stencil.matching.guard import compile_guard
 from triton_stencil.matching.plan import Plan
+from triton_stencil.matching.spelling.forcing import ForcedTexts
 from triton_stencil.matching.spelling.outline import compile_outline
 from triton_stencil.matching.spelling.parser import JsonParser
 from triton_stencil.matching.spelling.transcript import Transcript
@@ -28,4 +29,7 @@ def compile_plan(plan: Plan, vocabulary: Vocabulary) -> Callable[[], Parser]:
         return compile_grammar(plan.format, plan.grammar, vocabulary)
     grammar = LlguidanceGrammar(plan.grammar, vocabulary)
     new_guard = compile_guard(plan.guard, vocabulary) if plan.guard else lambda: None
-    return lambda: JsonParser(grammar.new_parser(), new_transcript(), new_guard(), plan, vocabulary)
+    forced_texts = ForcedTexts(vocabulary)
+    return lambda: JsonParser(
+        grammar.new_parser(), new_transcript(), new_guard(), forced_texts, plan, vocabulary
+    )

@@ -1,6 +1,7 @@
 """Plain text that is to come, laid out as the answer has been so far, and turned into tokens."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from triton_stencil.matching.spelling.layout import Layout
@@ -11,6 +12,7 @@ from triton_stencil.matching.vocabulary import Vocabulary
 
 # How many of the last tokens of a text could merge with what follows it.
 MERGING_TOKENS = 3
+CACHED_TEXTS = 256
 
 
 class LaidOutText(NamedTuple):
@@ -65,20 +67,53 @@ def _gap_openings(layout: Layout) -> frozenset[int]:
     return frozenset(b"".join(WHITESPACE if gap is None else gap[:1] for gap in gaps))
 
 
-def settled_tokens(
-    vocabulary: Vocabulary, recent: list[int], text: bytes, may_follow: Callable[[int], bool]
-) -> list[int]:
-    """`text` in tokens, less those at its end that could merge with a byte that may follow."""
-    tokens = vocabulary.spell(text)
-    if recent and text[0] in WHITESPACE:
+class ForcedText(NamedTuple):
+    """A laid-out text in tokens."""
+
+    text: bytes
+    length: int  # How much of the plain text it covers.
+    tokens: list[int]
+    # For the last few tokens: how many come before it, and the bytes with which a longer token
+    # would go on past the text. None of them is whitespace that could come next.
+    merges: tuple[tuple[int, bytes], ...]
+
+    def settled(self, may_follow: Callable[[int], bool]) -> list[int]:
+        """The tokens, less those at the end that could merge with a byte that may follow."""
+        for start, following in self.merges:
+            if any(map(may_follow, following)):
+                return self.tokens[:start]
+        return self.tokens
+
+
+class ForcedTexts:
+    """Turns one plan's forced text into tokens. Its requests force the same texts over and over."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._spell = lru_cache(CACHED_TEXTS)(self._spell_anew)
+
+    def spell(self, position: Position, plain: bytes, recent: list[int]) -> ForcedText:
+        if position.word:  # Which number it is makes no difference, and must not be shared.
+            position = Position(position.layout, position.in_value, position.escape, b"0")
+        forced = self._spell(position, plain)
+        if recent and forced.text[:1].isspace() and self._would_have_merged(recent, forced.text):
+            return ForcedText(forced.text, forced.length, [], ())
+        return forced
+
+    def _would_have_merged(self, recent: list[int], text: bytes) -> bool:
         # Some tokenizers join a line break to the comma before it. A model that has written the
         # comma alone is not about to break the line.
-        before = vocabulary.text(recent)
-        if vocabulary.spell(before + text)[: len(vocabulary.spell(before))] != vocabulary.spell(
-            before
-        ):
-            return []
-    for start in range(max(0, len(tokens) - MERGING_TOKENS), len(tokens)):
-        if any(map(may_follow, vocabulary.bytes_after(vocabulary.text(tokens[start:])))):
-            return tokens[:start]
-    return tokens
+        spell, before = self._vocabulary.spell, self._vocabulary.text(recent)
+        return spell(before + text)[: len(spell(before))] != spell(before)
+
+    def _spell_anew(self, position: Position, plain: bytes) -> ForcedText:
+        vocabulary = self._vocabulary
+        text, length, gaps = lay_out(position, plain)
+        tokens, merges = vocabulary.spell(text) if text else [], []
+        for start in range(max(0, len(tokens) - MERGING_TOKENS), len(tokens)):
+            following = vocabulary.bytes_after(vocabulary.text(tokens[start:]))
+            if not gaps.isdisjoint(following):
+                return ForcedText(text, length, tokens[:start], tuple(merges))
+            if following:
+                merges.append((start, following))
+        return ForcedText(text, length, tokens, tuple(merges))

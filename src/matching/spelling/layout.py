@@ -37,7 +37,7 @@ class Layout(NamedTuple):
     array_gap: bytes | None = None
 
     def after_gap(self, gap: bytes) -> "Layout":
-        return self._replace(gap=self.gap + gap)
+        return self._replace(gap=self.gap + gap) if gap else self
 
     def after(self, byte: bytes) -> "Layout":
         """`byte` is punctuation, or begins a key or a value."""

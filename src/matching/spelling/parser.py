@@ -7,7 +7,7 @@ from typing import Any
 from triton_stencil.matching.engines import LlguidanceParser, allow
 from triton_stencil.matching.guard import Guard
 from triton_stencil.matching.plan import Plan
-from triton_stencil.matching.spelling.forcing import lay_out, settled_tokens
+from triton_stencil.matching.spelling.forcing import ForcedTexts, lay_out
 from triton_stencil.matching.spelling.intent import Intent
 from triton_stencil.matching.spelling.layout import CLOSERS, OPENERS
 from triton_stencil.matching.spelling.lexer import NUMBER_BYTES, is_too_long, plain_number
@@ -42,11 +42,13 @@ class JsonParser:
         parser: LlguidanceParser,
         transcript: Transcript,
         guard: Guard | None,
+        forced_texts: ForcedTexts,
         plan: Plan,
         vocabulary: Vocabulary,
     ) -> None:
         self.transcript = transcript
         self._parser = parser
+        self._forced_texts = forced_texts
         self._plan = plan
         self._vocabulary = vocabulary
         self._steps = [_Step(-1, transcript.position, b"", guard)]
@@ -201,23 +203,20 @@ class JsonParser:
 
     def _tokens_of(self, plain: bytes) -> list[int]:
         position, outline = self.transcript.position, self.transcript.outline
-        text, length, gaps = lay_out(position, plain)
+        forced = self._forced_texts.spell(position, plain, self.tokens[-1:])
         ends_number = self.intent.ends_number
-        so_far = (self._plain_word() if ends_number else position.word) + plain[:length]
+        so_far = (self._plain_word() if ends_number else position.word) + plain[: forced.length]
 
         def may_follow(byte: int) -> bool:
             more = bytes([byte])
-            return byte in gaps or outline.allows(so_far + more) or begins_value(more)
+            return outline.allows(so_far + more) or (
+                more in VALUE_OPENINGS and outline.allows(so_far + VALUE + more)
+            )
 
-        def begins_value(more: bytes) -> bool:
-            return more in VALUE_OPENINGS and outline.allows(so_far + VALUE + more)
-
-        tokens = (
-            settled_tokens(self._vocabulary, self.tokens[-1:], text, may_follow) if text else []
-        )
+        tokens = forced.settled(may_follow)
         if ends_number and not tokens:
-            tokens = self._vocabulary.spell(text)[:1]
-        return self._parser.allowed_start(tokens, text) if tokens else []
+            tokens = self._vocabulary.spell(forced.text)[:1]
+        return self._parser.allowed_start(tokens, forced.text) if tokens else []
 
     def is_whole(self) -> bool:
         step = self._steps[-1]
