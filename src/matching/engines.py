@@ -26,6 +26,7 @@ MAX_OPENING_BYTES = 50_000
 FORCED_BYTES = 64
 # With more tokens than this to choose from, a grammar that names tokens forces nothing.
 MAX_TRIED = 64
+_SAMPLES = 6
 # In llguidance's forced bytes, this starts the number of a token.
 _TOKEN_MARK = b"\xff"
 # Each bit of an int32, which has a sign.
@@ -114,7 +115,7 @@ class LlguidanceGrammar:
 class LlguidanceParser:
     """A `Parser` on llguidance, whose matcher moves only when it has to answer something.
 
-    Tokens that were rolled back are known to fit, so they cost no call when they come again.
+    Tokens that were rolled back or are expected are known to fit, so they cost no call.
     """
 
     def __init__(self, grammar: LlguidanceGrammar, start: LLMatcher) -> None:
@@ -130,6 +131,9 @@ class LlguidanceParser:
         # How many tokens of the path the matcher has, and after which of them it has kept a mask.
         self._fed = 0
         self._masked_at: list[int] = []
+        # Where the matcher cannot be rolled back it is copied from this one, which makes no masks.
+        self._spare: LLMatcher | None = None
+        self._spare_fed = 0
         self._forced: list[int] | None = None
 
     def consume(self, token: int) -> bool:
@@ -151,6 +155,8 @@ class LlguidanceParser:
 
     def rollback(self, count: int) -> None:
         self._count, self._forced = self._count - count, None
+        if self._count < self._spare_fed:
+            self._spare, self._spare_fed = None, 0
 
     def _in_place(self) -> LLMatcher:
         """The matcher, with exactly the tokens that are consumed."""
@@ -175,13 +181,15 @@ class LlguidanceParser:
             del masked_at[bisect_right(masked_at, kept) :]
             kept = masked_at[-1] if masked_at else 0
         undone = self._between(kept, self._fed)
-        if kept and self._grammar.irreversible.isdisjoint(undone):
+        if (masked_at or not is_stale) and self._grammar.irreversible.isdisjoint(undone):
             self._matcher.rollback(len(undone))
             if is_stale:
                 self._matcher.compute_bitmask()
         elif not self._matcher.is_error():
-            self._matcher, kept = self._start.deep_copy(), 0
-            masked_at.clear()
+            self._spare = self._spare or self._start.deep_copy()
+            self._spare.consume_tokens(self._between(self._spare_fed, self._count))
+            self._matcher = self._spare.deep_copy()
+            kept = self._spare_fed = self._count
         self._fed = kept
 
     def fill_mask(self, row: Any) -> None:
@@ -223,6 +231,13 @@ class LlguidanceParser:
                     return [token]
         return []
 
+    def expect(self, tokens: list[int]) -> None:
+        """Note that these tokens, which the grammar accepts here, are likely to come next."""
+        if self._count == len(self._path):
+            self._ends += range(len(self._spelled) + 1, len(self._spelled) + len(tokens) + 1)
+            self._path += tokens
+            self._spelled += tokens
+
     def forced_bytes(self) -> bytes:
         return self._in_place().compute_ff_bytes().partition(_TOKEN_MARK)[0]
 
@@ -246,25 +261,36 @@ class XgrammarParser:
         self._vocabulary = vocabulary
         self._names_tokens = names_tokens
         self._failure = ""
+        # What has been worked out for this position.
         self._forced: bytes | None = None
+        self._mask: Any = None
 
     def consume(self, token: int) -> bool:
-        self._forced = None
+        self._forced = self._mask = None
         return not self._failure and bool(self._matcher.accept_token(token))
 
     def rollback(self, count: int) -> None:
-        self._forced = None
+        self._forced = self._mask = None
         self._matcher.rollback(count)
 
     def fill_mask(self, row: Any) -> None:
+        row[:] = self._mask_here()
+
+    def _mask_here(self) -> Any:
+        if self._mask is None:
+            self._mask = self._compute_mask()
+        return self._mask
+
+    def _compute_mask(self) -> Any:
         import torch  # Loaded already, by xgrammar.
 
-        started = time.thread_time()
+        row, started = empty_mask(self._vocabulary), time.thread_time()
         self._matcher.fill_next_token_bitmask(torch.from_numpy(row))
         if used := self._vocabulary.size % 32:  # xgrammar can set bits past the last token.
             row[-1] &= (1 << used) - 1
         if time.thread_time() - started > MASK_SECONDS:
             self._failure = f"finding the next tokens took over {MASK_SECONDS} s"
+        return row
 
     def forced_tokens(self, recent: Sequence[int]) -> list[int]:
         text = self.forced_bytes()
@@ -273,7 +299,8 @@ class XgrammarParser:
         if settled := self._vocabulary.llguidance.tokenize_partial(text, list(recent))[0]:
             return settled
         # Some token runs past the end of the text. That matters only if the grammar allows it.
-        if any(len(self._vocabulary.tokens[token]) > len(text) for token in self._allowed()):
+        allowed = allowed_tokens(self._mask_here())
+        if any(len(self._vocabulary.tokens[token]) > len(text) for token in allowed):
             return []
         return self._vocabulary.spell(text)[:1]
 
@@ -281,18 +308,25 @@ class XgrammarParser:
         # xgrammar's own search has no bound, and a short grammar can force gigabytes.
         if self._forced is None:
             text = bytearray()
-            while len(text) < FORCED_BYTES and (byte := self._only_next_byte()) is not None:
-                if not self._matcher.accept_string(bytes([byte])):
+            while len(text) < FORCED_BYTES:
+                byte = self._only_first_byte(self._compute_mask() if text else self._mask_here())
+                if byte is None or not self._matcher.accept_string(bytes([byte])):
                     break
                 text.append(byte)
             self._matcher.rollback(len(text))
             self._forced = bytes(text)
         return self._forced
 
-    def _only_next_byte(self) -> int | None:
-        allowed = self._allowed()
-        starts = self._vocabulary.first_bytes[allowed]
-        if not len(starts) or starts[0] < 0 or (starts != starts[0]).any():
+    def _only_first_byte(self, mask: Any) -> int | None:
+        first_bytes, words = self._vocabulary.first_bytes, mask.nonzero()[0]
+        # A look at a few tokens mostly settles it, and a wide mask is slow to unpack.
+        samples = words[:: 1 + len(words) // _SAMPLES].tolist()
+        tokens = (32 * word + (mask.item(word) & 0xFFFFFFFF).bit_length() - 1 for word in samples)
+        if len(set(map(first_bytes.item, tokens))) != 1:
+            return None
+        allowed = allowed_tokens(mask)
+        starts = first_bytes[allowed]
+        if starts[0] < 0 or (starts != starts[0]).any():
             return None
         # A token that the grammar names is a way on that no byte leads to.
         if self._names_tokens and (
@@ -313,11 +347,10 @@ class XgrammarParser:
         return True
 
     def is_finished(self) -> bool:
-        return self.is_whole() and len(self._allowed()) == 1
-
-    def _allowed(self) -> Any:
-        self.fill_mask(row := empty_mask(self._vocabulary))
-        return allowed_tokens(row)
+        if not self.is_whole():
+            return False
+        mask = self._mask_here()
+        return np.count_nonzero(mask) == 1 and len(allowed_tokens(mask)) == 1
 
     def failure(self) -> str:
         return self._failure

@@ -109,7 +109,8 @@ class ForcedTexts:
     def _spell_anew(self, position: Position, plain: bytes) -> ForcedText:
         vocabulary = self._vocabulary
         text, length, gaps = lay_out(position, plain)
-        tokens, merges = vocabulary.spell(text) if text else [], []
+        tokens = vocabulary.spell(text) if text else []
+        merges: list[tuple[int, bytes]] = []
         for start in range(max(0, len(tokens) - MERGING_TOKENS), len(tokens)):
             following = vocabulary.bytes_after(vocabulary.text(tokens[start:]))
             if not gaps.isdisjoint(following):

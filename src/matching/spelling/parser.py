@@ -216,7 +216,9 @@ class JsonParser:
         tokens = forced.settled(may_follow)
         if ends_number and not tokens:
             tokens = self._vocabulary.spell(forced.text)[:1]
-        return self._parser.allowed_start(tokens, forced.text) if tokens else []
+        if tokens:
+            self._parser.expect(tokens := self._parser.allowed_start(tokens, forced.text))
+        return tokens
 
     def is_whole(self) -> bool:
         step = self._steps[-1]
