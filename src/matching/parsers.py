@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from triton_stencil.matching.choices import ChoiceTree
 from triton_stencil.matching.engines import LlguidanceGrammar, Parser, compile_grammar
 from triton_stencil.matching.guard import compile_guard
 from triton_stencil.matching.plan import Plan
@@ -26,7 +27,8 @@ def compile_plan(plan: Plan, vocabulary: Vocabulary) -> Callable[[], Parser]:
     """Return a maker of parsers. Blocks; raises `InvalidRequest`."""
     new_transcript = compile_transcript(plan, vocabulary) if plan.format == "lark" else None
     if new_transcript is None:
-        return compile_grammar(plan.format, plan.grammar, vocabulary)
+        new_parser = compile_grammar(plan.format, plan.grammar, vocabulary)
+        return ChoiceTree(new_parser).new_parser if plan.is_choice else new_parser
     grammar = LlguidanceGrammar(plan.grammar, vocabulary)
     new_guard = compile_guard(plan.guard, vocabulary) if plan.guard else lambda: None
     forced_texts = ForcedTexts(vocabulary)

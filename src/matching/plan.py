@@ -42,3 +42,5 @@ class Plan:
     style: JsonStyle = JsonStyle()
     # A space at the start of the text is not part of the answer.
     drops_space: bool = False
+    # The grammar lists its texts, so an answer holds nothing of a user's own.
+    is_choice: bool = False
