@@ -28,8 +28,9 @@ class Pair:
 
     @property
     def fewer_steps(self) -> float | None:
+        """A mixed load has none, since its steps count the chats that outlast the rows."""
         steps = self.ours.steps_per_request, self.peer.steps_per_request
-        return steps[1] / steps[0] if all(steps) else None
+        return steps[1] / steps[0] if all(steps) and not self.ours.mixed else None
 
     @property
     def same_share(self) -> float:

@@ -21,6 +21,8 @@ WARM_UP = [
     {"grammar": 'root ::= "yes" | "no"'},
     None,
 ]
+# More than one, since a task may have several sets of instructions to cache.
+FLOOR_WARM_UP_ROWS = 2
 
 
 @dataclass
@@ -113,7 +115,8 @@ class Timer:
             for row, a in zip(case.waves[0], answers, strict=True)
         ]
         client = self._server.clients["grpc"]
-        await timed(client, {"prompt": self._render(case.task.row(-1))} | options)
+        for back in range(1, FLOOR_WARM_UP_ROWS + 1):
+            await timed(client, {"prompt": self._render(case.task.row(-back))} | options)
         return (await _run(client, bodies, case.load)).seconds / len(bodies)
 
 

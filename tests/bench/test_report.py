@@ -56,6 +56,7 @@ def test_the_chat_of_a_mixed_load_meets_the_peer_that_was_best_for_it():
         for name, seconds, chat in sides
     ]
     assert summary(*results)[-1] == "0.50x"
+    assert pair_up(results)[0].fewer_steps is None
 
 
 @pytest.mark.parametrize(
