@@ -59,9 +59,12 @@ def _buckets(context: int) -> dict[str, list[float]]:
 class Metrics:
     """Our metric families in Triton. Every method blocks on round trips to Triton."""
 
-    def __init__(self, tally: Tally, instance: Instance, context: int, vllms: bool) -> None:
+    def __init__(
+        self, tally: Tally, instance: Instance, context: int, vllms: bool, model_name: str = ""
+    ) -> None:
         self._tally = tally
         self._instance = instance
+        self._model_name = model_name or instance.model
         self._buckets = _buckets(context)
         self._metrics: dict[tuple[str, Labels], Any] = {}
         try:
@@ -85,6 +88,8 @@ class Metrics:
         if (name, labels) not in self._metrics:
             options = {"buckets": self._buckets[name]} if name in self._buckets else {}
             shared = {"model": self._instance.model, "version": self._instance.version}
+            if name.startswith("vllm:"):  # The label that vLLM's dashboards select by.
+                shared["model_name"] = self._model_name
             if self._kind(name) == "GAUGE":  # Or instances would overwrite each other's level.
                 shared["model_instance"] = self._instance.name
             metric = self._families[name].Metric(shared | dict(labels), **options)
