@@ -34,6 +34,12 @@ class DeadEnd(Violation):
     """The engine could not complete the text, so it never reached the final check."""
 
 
+class NotFound(StencilError):
+    """The request is meant for another model."""
+
+    code = "NOT_FOUND"
+
+
 class Unavailable(StencilError):
     """The server cannot take the request now; the same request may work later."""
 

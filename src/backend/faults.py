@@ -14,12 +14,12 @@ class Faults:
         self._tally = tally
         self._log = log
 
-    def for_client(self, error: BaseException) -> StencilError:
+    def for_client(self, error: BaseException, request_id: str = "") -> StencilError:
         """Return the error to answer with. If the server is at fault, log and count it first."""
         if isinstance(error, StencilError) and error.code != StencilError.code:
             return error
         self._tally.add("stencil:faults_total")
-        self._log(_describe(error))
+        self._log((request_id and f"request {request_id}: ") + _describe(error))
         if isinstance(error, StencilError):
             return error
         return StencilError("the server could not finish the request; its log says why")

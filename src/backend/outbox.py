@@ -105,7 +105,7 @@ class Outbox:
         try:
             final = reply.send()
         except Exception as error:
-            final = reply.abandon(self._faults.for_client(error))
+            final = reply.abandon(self._faults.for_client(error, reply.request.id))
         if final:
             with self._lock:
                 del self._open[reply]
@@ -124,4 +124,4 @@ class Outbox:
                     reply.fail(Cancelled("the request was cancelled"))
                 reply.keep_alive()
             except Exception as error:
-                reply.fail(self._faults.for_client(error))
+                reply.fail(self._faults.for_client(error, reply.request.id))

@@ -5,10 +5,11 @@ from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
-from triton_stencil.backend.tensors import as_tensor, build_outputs
+from triton_stencil.backend.tensors import as_tensor, build_outputs, read_text
 from triton_stencil.engine.delta import Delta
 from triton_stencil.errors import StencilError
 from triton_stencil.request.generation import GenerationRequest
+from triton_stencil.request.identity import printable_id
 
 
 class TritonSender:
@@ -16,6 +17,7 @@ class TritonSender:
 
     def __init__(self, triton_request: Any) -> None:
         self._sender = triton_request.get_response_sender()
+        self.request_id = printable_id(read_text(triton_request.request_id))
 
     def send(self, request: GenerationRequest, choices: Sequence[Delta], final: bool) -> None:
         self._respond(final, output_tensors=build_outputs(request, choices))

@@ -21,11 +21,11 @@ from triton_stencil.backend.metrics import Metrics
 from triton_stencil.backend.outbox import Outbox
 from triton_stencil.backend.reply import Reply
 from triton_stencil.backend.sender import TritonSender
-from triton_stencil.backend.tensors import read_inputs
+from triton_stencil.backend.tensors import read_inputs, read_text
 from triton_stencil.engine.engine import Engine
 from triton_stencil.engine.settings import Settings
 from triton_stencil.engine.tally import Tally
-from triton_stencil.errors import InvalidRequest, SetupError, StencilError, Unavailable
+from triton_stencil.errors import InvalidRequest, NotFound, SetupError, StencilError, Unavailable
 from triton_stencil.request.generation import FIELD_NAMES, parse_request
 from triton_stencil.request.size import THREADS, is_large
 
@@ -88,7 +88,7 @@ class Service:
         """Start on a request. Never raises, since that would fail Triton's whole batch."""
         sender = TritonSender(triton_request)
         with self._refusing(sender):
-            inputs, parameters = read_inputs(triton_request), _read_parameters(triton_request)
+            inputs, parameters = read_inputs(triton_request), read_text(triton_request.parameters)
             if is_large([inputs, parameters]):  # Parsing it here would delay every other request.
                 self._parsers.submit(self._parse_and_admit, sender, inputs, parameters)
             else:
@@ -100,10 +100,12 @@ class Service:
         with self._refusing(sender):
             self._require_ready()
             if inputs.get("health_check"):
-                sender.send_text(json.dumps({"adapters": self._engine.adapters.names}))
+                sender.send_text(json.dumps(self._engine.describe()))
                 return
+            if (name := inputs.get("served_model_name")) and name not in self._engine.names:
+                raise NotFound("served_model_name: there is no such model here")
             style, ignored = self._settings.style, self._settings.own.ignored_parameters
-            request = parse_request(inputs, parameters, style, ignored)
+            request = parse_request(inputs, parameters, style, ignored, sender.request_id)
             if request.stream and not self._instance.decoupled:
                 raise InvalidRequest("stream: this model is not decoupled; leave it out")
             self._admit(Reply(sender, request, self._outbox.announce))
@@ -114,13 +116,13 @@ class Service:
         try:
             yield
         except Exception as error:
-            refusal = self._faults.for_client(error)
+            refusal = self._faults.for_client(error, sender.request_id)
             self._count("unknown", refusal)
             self._garbage = True
             try:
                 sender.send_error(refusal)
             except Exception as failure:
-                self._faults.for_client(failure)
+                self._faults.for_client(failure, sender.request_id)
 
     def _admit(self, reply: Reply) -> None:
         with self._lock:
@@ -136,7 +138,7 @@ class Service:
         except BaseException as error:  # A Rust panic in llguidance is not an `Exception`.
             # `_forget` cancels the generation of a reply that has ended. That is no fault.
             if not (reply.ended and isinstance(error, asyncio.CancelledError)):
-                reply.fail(self._faults.for_client(error))
+                reply.fail(self._faults.for_client(error, reply.request.id))
 
     def _forget(self, reply: Reply) -> None:
         with self._lock:
@@ -185,11 +187,3 @@ class Service:
 
     def _on_loop(self, work: Coroutine[Any, Any, None]) -> Future[None]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
-
-
-def _read_parameters(triton_request: Any) -> str:
-    try:
-        return str(triton_request.parameters())
-    except UnicodeDecodeError as error:
-        # Triton turns a lone surrogate into bytes that are not UTF-8. Parsing names its field.
-        return error.object.decode(errors="surrogateescape")

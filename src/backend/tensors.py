@@ -1,18 +1,20 @@
 """The model's tensors: their declaration, and their conversion to and from plain values."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from triton_stencil.engine.delta import Delta, Logprob
+from triton_stencil.engine.delta import Delta
+from triton_stencil.engine.logprobs import LOWEST_LOGPROB, as_json
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.request.generation import OPTIONAL_OUTPUTS, GenerationRequest
+from triton_stencil.request.generation import OPTIONAL_OUTPUTS, PROMPT_OUTPUTS, GenerationRequest
 
 INPUTS = {
     "text_input": "TYPE_STRING",
+    "input_ids": "TYPE_INT32",
     "image": "TYPE_STRING",
     "embedding_request": "TYPE_STRING",
     "messages": "TYPE_STRING",
@@ -20,13 +22,19 @@ INPUTS = {
     "tools": "TYPE_STRING",
     "tool_choice": "TYPE_STRING",
     "parallel_tool_calls": "TYPE_BOOL",
+    "task": "TYPE_STRING",
+    "served_model_name": "TYPE_STRING",
     "health_check": "TYPE_BOOL",
     "stream": "TYPE_BOOL",
     "sampling_parameters": "TYPE_STRING",
     "use_generation_config": "TYPE_BOOL",
     "exclude_input_in_output": "TYPE_BOOL",
-    **{f"return_{name}": "TYPE_BOOL" for name in OPTIONAL_OUTPUTS},
+    **{
+        f"return_{name}": "TYPE_BOOL" for name in (*OPTIONAL_OUTPUTS, *PROMPT_OUTPUTS, "token_strs")
+    },
 }
+# The inputs that hold any number of elements.
+LISTS = ("input_ids", "image")
 OUTPUTS = {
     "text_output": ("TYPE_STRING", -1),
     "reasoning": ("TYPE_STRING", -1),
@@ -36,9 +44,13 @@ OUTPUTS = {
     "logprobs": ("TYPE_STRING", -1),
     "num_input_tokens": ("TYPE_UINT32", 1),
     "num_output_tokens": ("TYPE_UINT32", -1),
+    "num_cached_tokens": ("TYPE_UINT32", 1),
+    "num_reasoning_tokens": ("TYPE_UINT32", -1),
+    "stop_reason": ("TYPE_STRING", -1),
+    "token_ids": ("TYPE_STRING", -1),
+    **dict.fromkeys((*PROMPT_OUTPUTS, "prompt_logprobs"), ("TYPE_STRING", 1)),
 }
-# JSON has no infinity. vLLM's own server uses the same floor.
-LOWEST_LOGPROB = -9999.0
+MAX_INPUT_IDS = 2_000_000
 
 
 def complete_config(config: Any) -> None:
@@ -47,7 +59,7 @@ def complete_config(config: Any) -> None:
     declared = {tensor["name"] for tensor in given["input"] + given["output"]}
     for name, data_type in INPUTS.items():
         if name not in declared:
-            dims = [-1 if name == "image" else 1]
+            dims = [-1 if name in LISTS else 1]
             config.add_input({"name": name, "data_type": data_type, "dims": dims, "optional": True})
     for name, (data_type, size) in OUTPUTS.items():
         if name not in declared:
@@ -63,22 +75,36 @@ def read_inputs(request: Any) -> dict[str, Any]:
         name = tensor.name()
         if name not in INPUTS:
             raise InvalidRequest(f"{name}: this backend has no such input; leave it out")
+        elements = tensor.as_numpy().ravel()
+        if name == "input_ids":
+            if len(elements) > MAX_INPUT_IDS:
+                raise InvalidRequest(f"{name}: has over {MAX_INPUT_IDS:,} tokens; send fewer")
+            inputs[name] = elements.tolist()
+            continue
         try:
-            values = [
-                v.decode() if isinstance(v, bytes) else v
-                for v in tensor.as_numpy().ravel().tolist()
-            ]
+            values = [v.decode() if isinstance(v, bytes) else v for v in elements.tolist()]
         except UnicodeDecodeError as error:
             raise InvalidRequest(f"{name}: byte {error.start} is not UTF-8; re-encode it") from None
-        if len(values) != 1 and name != "image":
+        if len(values) != 1 and name not in LISTS:
             raise InvalidRequest(f"{name}: holds {len(values)} elements; send exactly one")
-        inputs[name] = values if name == "image" else values[0]
+        inputs[name] = values if name in LISTS else values[0]
     return inputs
+
+
+def read_text(getter: Callable[[], str]) -> str:
+    """A request's id or parameters, in which Triton turns a lone surrogate into bad UTF-8."""
+    try:
+        return getter()
+    except UnicodeDecodeError as error:
+        return error.object.decode(errors="surrogateescape")
 
 
 def build_outputs(request: GenerationRequest, choices: Sequence[Delta]) -> list[Any]:
     columns = {"text_output": [choice.text.encode() for choice in choices]}
-    columns |= {name: _column(name, request, choices) for name in request.outputs}
+    for name in request.outputs.difference(PROMPT_OUTPUTS):
+        columns[name] = _column(name, request, choices)
+    for choice in choices:
+        columns |= {name: [text.encode()] for name, text in choice.of_prompt.items()}
     if request.sampling.tools:
         columns["tool_calls"] = [json.dumps(choice.tool_calls).encode() for choice in choices]
     if request.sampling.messages or any(choice.reasoning for choice in choices):
@@ -101,20 +127,14 @@ def _column(name: str, request: GenerationRequest, choices: Sequence[Delta]) -> 
         case "logprobs" if request.sampling.logprobs is None:
             return [b"null"] * len(choices)
         case "logprobs":
-            return [json.dumps([_ranked(p) for p in c.logprobs]).encode() for c in choices]
+            return [json.dumps([as_json(p) for p in c.logprobs]).encode() for c in choices]
         case "num_input_tokens":
             return [max(choice.num_input_tokens for choice in choices)]
+        case "num_cached_tokens":
+            return [max(choice.num_cached_tokens for choice in choices)]
+        case "num_reasoning_tokens":
+            return [choice.num_reasoning_tokens for choice in choices]
+        case "stop_reason" | "token_ids":
+            return [json.dumps(getattr(choice, name)).encode() for choice in choices]
         case _:
             return [choice.num_tokens for choice in choices]
-
-
-def _ranked(position: dict[int, Logprob]) -> dict[int, dict[str, Any]]:
-    return {
-        token: {
-            "logprob": max(LOWEST_LOGPROB, entry.logprob),
-            "rank": entry.rank,
-            "decoded_token": entry.decoded_token,
-            "bytes": None if entry.token_bytes is None else list(entry.token_bytes),
-        }
-        for token, entry in position.items()
-    }

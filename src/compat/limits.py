@@ -48,6 +48,13 @@ def top_k_ends_engine(llm: Any) -> bool:
     return llm.vllm_config.speculative_config is not None and current_platform.is_cpu()
 
 
+def tokens_scored_at_once(llm: Any) -> int:
+    """How many rows of a prompt's logits Model Runner V1 holds. V2 bounds them itself, so 0."""
+    if _is_model_runner_v2(llm):
+        return 0
+    return int(llm.vllm_config.scheduler_config.max_num_batched_tokens)
+
+
 def _is_model_runner_v2(llm: Any) -> bool:
     # Without the switch, a release has only one runner: V1 in 0.11, and V2 in 0.36.
     return bool(getattr(llm.vllm_config, "use_v2_model_runner", not _has_model_runner_v1()))

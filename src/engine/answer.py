@@ -60,6 +60,10 @@ class Answer:
             delta.finish_reason = "stop" if stop == WHOLE_AT_LIMIT else output.finish_reason
         if delta.finish_reason == "stop" and self._calls and self._calls.called:
             delta.finish_reason = "tool_calls"
+        is_ours = isinstance(stop, str) and stop.startswith("\0")
+        delta.stop_reason = self._stop or (None if is_ours else stop)
+        if "token_ids" in self._job.request.outputs:
+            delta.token_ids = tokens[: delta.num_tokens]
         delta.num_input_tokens = len(self._job.prompt["prompt_token_ids"])
         if output.logprobs:
             self._score(delta, tokens[: delta.num_tokens], output.logprobs, len(text_tokens))

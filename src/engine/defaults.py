@@ -63,9 +63,8 @@ class Defaults:
             defaults = defaults | {"max_tokens": PLAIN_MAX_TOKENS}
         fields = {key: value for key, value in defaults.items() if getattr(sampling, key) is None}
         if self.token_limit:
-            fields["max_tokens"] = min(
-                sampling.max_tokens or fields["max_tokens"], self.token_limit
-            )
+            wanted = fields["max_tokens"] if sampling.max_tokens is None else sampling.max_tokens
+            fields["max_tokens"] = min(wanted, self.token_limit)
         return sampling.model_copy(update=fields)
 
 

@@ -30,10 +30,17 @@ class Delta:
     num_reasoning_tokens: int = 0
     # For each new token, the candidates by token id. The sampled one is first.
     logprobs: list[dict[int, Logprob]] = field(default_factory=list)
+    # Only if the client asked for them.
+    token_ids: list[int] = field(default_factory=list)
+    # The outputs that describe the prompt, by name. One delta of a request has them.
+    of_prompt: dict[str, str] = field(default_factory=dict)
     # These describe the choice as a whole.
     num_input_tokens: int = 0
+    num_cached_tokens: int = 0
     cumulative_logprob: float = 0.0
     finish_reason: str | None = None
+    # The stop string, or the one of `stop_token_ids`, that ended it.
+    stop_reason: int | str | None = None
 
     def extend(self, later: "Delta") -> None:
         self.text += later.text
@@ -43,9 +50,12 @@ class Delta:
         self.num_tokens += later.num_tokens
         self.num_reasoning_tokens += later.num_reasoning_tokens
         self.logprobs += later.logprobs
+        self.token_ids += later.token_ids
+        self.of_prompt |= later.of_prompt
         self.num_input_tokens = later.num_input_tokens
+        self.num_cached_tokens = later.num_cached_tokens
         self.cumulative_logprob = later.cumulative_logprob
-        self.finish_reason = later.finish_reason
+        self.finish_reason, self.stop_reason = later.finish_reason, later.stop_reason
 
     def _add_call(self, call: dict[str, Any]) -> None:
         """Keep one entry for each call: many clients read only one from a chunk."""
@@ -62,17 +72,21 @@ class Delta:
         """A delta with no new output, which keeps the fields that describe the whole choice."""
         return Delta(
             num_input_tokens=self.num_input_tokens,
+            num_cached_tokens=self.num_cached_tokens,
             cumulative_logprob=self.cumulative_logprob,
             finish_reason=self.finish_reason,
+            stop_reason=self.stop_reason,
         )
 
     def cut_after_quotes(self) -> list["Delta"]:
-        """Split the text after each run of quotes. The last part carries the other fields."""
+        """Split the text after each run of quotes. The last part carries the tokens."""
         *texts, last = re.split(r'(?<=")(?=[^"])', self.text)
         if not texts:
             return [self]
-        blank = replace(self.emptied(), finish_reason=None)
-        return [*(replace(blank, text=text) for text in texts), replace(self, text=last)]
+        blank = replace(self.emptied(), finish_reason=None, stop_reason=None)
+        parts = [replace(blank, text=text) for text in texts]
+        parts[0].of_prompt = self.of_prompt
+        return [*parts, replace(self, text=last, of_prompt={})]
 
 
 # Called with a choice's index and its new output. It must not block.

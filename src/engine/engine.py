@@ -1,6 +1,5 @@
 """Starts vLLM, and takes each request from its typed form to its last delta."""
 
-import asyncio
 import json
 from collections.abc import Callable
 from contextlib import aclosing
@@ -11,22 +10,22 @@ from vllm.pooling_params import PoolingParams
 from triton_stencil import compat
 from triton_stencil.chat.family import Family
 from triton_stencil.constraints.pool import Parent
-from triton_stencil.engine import limits
+from triton_stencil.engine import limits, prompts
 from triton_stencil.engine.adapters import Adapters
-from triton_stencil.engine.answer import Answer
 from triton_stencil.engine.defaults import Defaults
 from triton_stencil.engine.delta import Delta, Emit
-from triton_stencil.engine.job import Job, JobMaker
-from triton_stencil.engine.outputs import from_engine, generate
+from triton_stencil.engine.generation import Generation
+from triton_stencil.engine.job import JobMaker
+from triton_stencil.engine.meter import Meter
+from triton_stencil.engine.outputs import from_engine
 from triton_stencil.engine.plans import Plans
 from triton_stencil.engine.settings import Settings
 from triton_stencil.engine.supervisor import Supervisor
 from triton_stencil.engine.tally import Tally
-from triton_stencil.errors import DeadEnd, InvalidRequest, Violation
+from triton_stencil.errors import InvalidRequest
 from triton_stencil.request.embedding import Embedding
+from triton_stencil.request.fields import one_or_many
 from triton_stencil.request.generation import GenerationRequest
-
-ATTEMPTS = 4
 
 
 class Engine:
@@ -40,6 +39,10 @@ class Engine:
         self._tally = tally
         self._log = log
         self._compilers = Parent(fork=True)
+        # What the model answers to on the gateway, as it would under `vllm serve`.
+        self.names: list[str] = one_or_many(
+            settings.engine.get("served_model_name") or settings.engine["model"]
+        )
         self.adapters = Adapters(settings.adapters)
         self.supervisor = Supervisor(settings, tally, log)
         # None for a model that only embeds.
@@ -82,99 +85,58 @@ class Engine:
             self._jobs.plans.close()
         await self.supervisor.stop()
 
+    def describe(self) -> dict[str, Any]:
+        """What the gateway lists as a model. Safe to call from any thread; raises `Unavailable`."""
+        config = self.supervisor.llm.model_config
+        return {
+            "names": self.names,
+            "root": config.model,
+            "max_model_len": config.max_model_len,
+            "adapters": self.adapters.names,
+        }
+
     async def run(self, request: GenerationRequest, emit: Emit) -> None:
         """Emit every choice up to its end. Cancelling the task aborts the generation."""
         llm, adapter = self.supervisor.llm, self.adapters.find(request.sampling.lora_name)
-        if request.embedding:
-            emit(0, await self._embed(llm, request.embedding, adapter))
+        if request.task:
+            emit(0, Delta(await self._run_task(llm, request), finish_reason="stop"))
             return
+        with Meter(self._tally, request.sampling.n, emit) as meter:
+            if request.embedding:
+                meter(0, await self._embed(llm, request, request.embedding, adapter))
+                return
+            jobs = self._job_maker()
+            job = await jobs.make(llm, request, adapter)
+            await Generation(llm, jobs, job, meter, self._tally, self._log).run()
+
+    def _job_maker(self) -> JobMaker:
         if self._jobs is None:
             raise InvalidRequest("this model only embeds; send embedding_request")
-        job = await self._jobs.make(llm, request, adapter)
-        self._tally.observe("vllm:request_params_n", request.sampling.n)
-        if not job.streams:  # An empty delta starts a withheld stream's keep-alives.
-            emit(0, Delta(num_input_tokens=len(job.prompt["prompt_token_ids"])))
-        await self._run_choices(llm, self._jobs, job, emit)
+        return self._jobs
 
-    async def _embed(self, llm: Any, embedding: Embedding, adapter: Any) -> Delta:
+    async def _run_task(self, llm: Any, request: GenerationRequest) -> str:
+        if request.task == "detokenize":
+            assert isinstance(request.prompt, list)
+            prompts.check_token_ids(llm, request.prompt, request.prompt_field)
+            return await prompts.detokenize(llm, request.prompt)
+        if request.sampling.messages:
+            prompt = await self._job_maker().chat_prompt(llm, request)
+        else:
+            prompt = await prompts.render(llm, request)
+        return await prompts.describe_tokens(llm, request, prompt["prompt_token_ids"])
+
+    async def _embed(
+        self, llm: Any, request: GenerationRequest, embedding: Embedding, adapter: Any
+    ) -> Delta:
         if "embed" not in self._tasks:
             raise InvalidRequest(
                 'embedding_request: this model does not embed; load one with "runner": "pooling"'
             )
-        key = "prompt" if isinstance(embedding.input, str) else "prompt_token_ids"
+        prompt = await prompts.render(llm, request)
         with compat.errors.refusals("embedding_request"):
-            prompt = await compat.tokenizers.tokenize(llm, {key: embedding.input})
             params = PoolingParams(task="embed", dimensions=embedding.dimensions)
-        outputs = from_engine(llm, llm.encode, prompt, params, adapter)
+        outputs = from_engine(llm, llm.encode, request, prompt, params, adapter)
         async with aclosing(outputs):
             (output,) = [output async for output in outputs]
         vector = json.dumps(output.outputs.data.tolist())
         return Delta(vector, num_input_tokens=len(output.prompt_token_ids), finish_reason="stop")
-
-    async def _run_choices(self, llm: Any, jobs: JobMaker, job: Job, emit: Emit) -> None:
-        """Run the `n` choices concurrently. The first failure cancels the rest.
-
-        Choices with a heavy list of bad words take turns, so as not to slow other requests.
-        """
-        count = job.request.sampling.n
-        waiting = iter(range(count))
-
-        async def take_turns() -> None:
-            for choice in waiting:
-                await self._run_choice(llm, jobs, job, choice, emit)
-
-        try:
-            async with asyncio.TaskGroup() as runners:
-                for _ in range(min(count, job.bad_words.choices_at_once)):
-                    runners.create_task(take_turns())
-        except BaseExceptionGroup as failures:
-            first = failures.exceptions[0]
-            raise first from first.__cause__  # The log of a fault follows its causes.
-
-    async def _run_choice(
-        self, llm: Any, jobs: JobMaker, job: Job, choice: int, emit: Emit
-    ) -> None:
-        """Generate until the choice passes the final check, or has used up its attempts."""
-        attempts = 1 if job.streams else ATTEMPTS  # What was streamed cannot be taken back.
-        for attempt in range(attempts):
-            try:
-                emit(choice, await self._attempt(llm, jobs, job, choice, attempt, emit))
-                return
-            except Violation as violation:
-                self._report(violation, attempt + 1, attempts)
-                if attempt + 1 == attempts:
-                    raise
-                self._tally.add("stencil:retries_total")
-
-    async def _attempt(
-        self, llm: Any, jobs: JobMaker, job: Job, choice: int, attempt: int, emit: Emit
-    ) -> Delta:
-        """Generate and check one answer. Emit what may be streamed, and return the rest."""
-        answer = Answer(job, jobs.family)
-        outputs = generate(llm, job, jobs.family.vocabulary, choice, attempt)
-        unsent = Delta(job.echo)
-        async with aclosing(outputs):  # Leaving this block early aborts the generation.
-            async for output in outputs:
-                if output.cached_tokens:
-                    self._tally.add("stencil:prompt_tokens_cached_total", output.cached_tokens)
-                delta = answer.read(output)
-                if job.streams and not delta.finish_reason:
-                    emit(choice, delta)
-                    continue
-                unsent.extend(delta)
-                if delta.finish_reason and not output.finish_reason:  # We found a stop string.
-                    break
-        await answer.check(unsent, jobs.plans)
-        return unsent
-
-    def _report(self, violation: Violation, attempt: int, attempts: int) -> None:
-        """Log and count a failed attempt. Past the field, its message may quote the answer."""
-        field = str(violation).partition(":")[0]
-        if isinstance(violation, DeadEnd):
-            problem = "the answer could not be completed"
-        else:
-            self._tally.add("stencil:checks_failed_total")
-            problem = "the final check failed"
-            problem += f" on `{violation.keyword}`" if violation.keyword else ""
-        next_step = "retrying" if attempt < attempts else "giving up"
-        self._log(f"{field}: {problem} in attempt {attempt} of {attempts}; {next_step}")

@@ -8,17 +8,18 @@ from triton_stencil import compat
 from triton_stencil.chat import conversation
 from triton_stencil.chat.family import Family
 from triton_stencil.chat.tools import ToolCallPlan, plan_calls
-from triton_stencil.engine import limits
+from triton_stencil.engine import limits, prompts
 from triton_stencil.engine.bad_words import BadWords
 from triton_stencil.engine.defaults import Defaults
 from triton_stencil.engine.plans import Plans
+from triton_stencil.engine.report import PromptReport
 from triton_stencil.engine.settings import Settings
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.parsers import NewTranscript
 from triton_stencil.matching.plan import Plan
 from triton_stencil.matching.thinking import Thinking
 from triton_stencil.request.generation import GenerationRequest
-from triton_stencil.request.images import decode_images
+from triton_stencil.request.sampling import PromptFields, SamplingFields
 from triton_stencil.request.spellings import ConstraintSpec
 
 
@@ -40,6 +41,26 @@ class Job:
     # Makes a reader that rewrites the model's JSON in the layout that the request asked for.
     # None where the client gets the tokens' own text.
     new_transcript: NewTranscript | None = None
+    report: PromptReport = field(default_factory=PromptReport)
+
+    @property
+    def scores_prompt(self) -> bool:
+        """Whether the generation itself gives the prompt's logprobs.
+
+        Only that of a single free token does. Jumps, drafts and retractions send a request to the
+        workers again, and they would score its prompt again, in part.
+        """
+        sampling = self.request.sampling
+        is_one_token = sampling.max_tokens == sampling.n == 1 and not (self.plan or self.call_plan)
+        return sampling.prompt_logprobs is not None and is_one_token
+
+    def for_scoring(self) -> "Job":
+        """A job that only adds the prompt's logprobs to the report, and fills the prefix cache."""
+        kept = {*PromptFields.model_fields, "prompt_logprobs"}
+        fields = self.request.sampling.model_dump(include=kept)
+        sampling = SamplingFields(**fields, max_tokens=1, temperature=0)
+        request = replace(self.request, sampling=sampling, spec=None, stream=False)
+        return Job(request, self.prompt, None, adapter=self.adapter, report=self.report)
 
     @property
     def streams(self) -> bool:
@@ -51,7 +72,9 @@ class Job:
     @property
     def reads_tokens(self) -> bool:
         """Whether we detokenize and apply the stop strings. Otherwise vLLM does."""
-        return bool(self.plan or self.call_plan or self.thinking or self.prompt_leaks)
+        # vLLM would decode each of a prompt's logprobs on the event loop.
+        spares_vllm = self.prompt_leaks or self.scores_prompt
+        return bool(self.plan or self.call_plan or self.thinking or spares_vllm)
 
     @property
     def drops_space(self) -> bool:
@@ -83,43 +106,47 @@ class JobMaker:
         request = self._with_defaults(request)
         sampling = request.sampling
         limits.check_top_k(llm, sampling)
+        limits.check_logprobs(llm, sampling)
         chat = call_plan = None
         if sampling.messages or sampling.tools:
             self.family.require_chat()
             chat, call_plan = await asyncio.to_thread(self._read_chat, request)
-        source = "messages" if sampling.messages else "text_input"
-        with compat.errors.refusals(source):
-            if sampling.messages:
-                prompt = await compat.chat.render_chat(llm, chat, self.settings.own.chat_template)
-            else:
-                prompt = await compat.tokenizers.tokenize(llm, await _raw_prompt(request))
-        prompt = compat.frontend.with_cache_salt(prompt, sampling.cache_salt)
+        prompt = await prompts.render(llm, request, chat, self.settings.own.chat_template)
         tokens = prompt["prompt_token_ids"]
         if not tokens:
-            raise InvalidRequest(f"{source}: is empty; give the model some text to continue")
+            raise InvalidRequest(
+                f"{request.prompt_field}: is empty; give the model some text to continue"
+            )
+        if sampling.prompt_logprobs is not None:
+            prompts.check_token_ids(llm, tokens, request.prompt_field)
+            limits.check_masked_logits(self.settings.own.masked_logits)
+            limits.check_prompt_logprobs(llm, len(tokens), sampling.prompt_logprobs)
         thinking = None
         if sampling.messages or request.spec or (call_plan and call_plan.spec):
             may_begin = bool(sampling.messages) and not conversation.thinking_is_off(sampling)
             thinking = self.family.thinking(tokens, may_begin)
         spaced = not (thinking or self.family.vocabulary.tokens[tokens[-1]][-1:].isspace())
         plan = await self._plan(request, call_plan, spaced)
-        # With logprobs the text is not rewritten, because it has to line up with the tokens.
-        respells = (
-            await self.plans.transcripts(plan) if plan and sampling.logprobs is None else None
-        )
+        respells = await self.plans.transcripts(plan) if plan and not request.shows_tokens else None
         bad_words = await self._bad_words(sampling.bad_words)
         if plan and plan.drops_space and sampling.max_tokens == 1:
             # The optional leading space must not take the only token.
             bad_words = BadWords([*bad_words.spellings, self.family.vocabulary.spell(b" ")])
         if plan is None:
             limits.check_token_rules(llm, sampling, bad_words)
-        echo = request.prompt if request.echo else ""
-        if request.echo and sampling.messages:
+        echo = request.prompt if request.echo and isinstance(request.prompt, str) else ""
+        if request.echo and request.prompt_field != "text_input":
             echo = self.family.vocabulary.text(tokens).decode(errors="replace")
         leaks = compat.frontend.detokenizer_leaks(tokens, self.family.vocabulary)
         return Job(
             request, prompt, plan, thinking, call_plan, adapter, echo, leaks, bad_words, respells
         )
+
+    async def chat_prompt(self, llm: Any, request: GenerationRequest) -> Any:
+        """The prompt that `make` would give a request's messages."""
+        self.family.require_chat()
+        chat, _ = await asyncio.to_thread(self._read_chat, request)
+        return await prompts.render(llm, request, chat, self.settings.own.chat_template)
 
     def _with_defaults(self, request: GenerationRequest) -> GenerationRequest:
         sampling = request.sampling
@@ -167,15 +194,5 @@ class JobMaker:
 def _fitted(spec: ConstraintSpec, request: GenerationRequest, spaced: bool) -> ConstraintSpec:
     """Let the model write whitespace that comes naturally to it, and that we strip afterwards."""
     style = spec.constraint.style
-    style = replace(
-        style, hides_spaces=style.disable_any_whitespace and request.sampling.logprobs is None
-    )
+    style = replace(style, hides_spaces=style.disable_any_whitespace and not request.shows_tokens)
     return replace(spec, constraint=replace(spec.constraint, style=style, spaced=spaced))
-
-
-async def _raw_prompt(request: GenerationRequest) -> dict[str, Any]:
-    prompt: dict[str, Any] = {"prompt": request.prompt}
-    if request.images:
-        images = await asyncio.to_thread(decode_images, request.images, "image")
-        prompt["multi_modal_data"] = {"image": images}
-    return prompt

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from vllm.platforms import current_platform
+
 from triton_stencil import compat
 from triton_stencil.engine.bad_words import BadWords
 from triton_stencil.errors import InvalidRequest
@@ -10,6 +12,10 @@ from triton_stencil.request.sampling import MAX_PHRASES, SamplingFields
 # A word counts with and without a leading space. Each token costs 4 bytes times `max_num_seqs`.
 WANTED_BAD_WORDS = 2 * MAX_PHRASES
 WANTED_BAD_WORD_TOKENS = 8 * WANTED_BAD_WORDS
+# vLLM makes an object of each on the event loop, all in one go.
+MAX_PROMPT_LOGPROBS = 200_000
+# vLLM sets no memory aside for a prompt's logits. This many take about 1 GiB while they are scored.
+MAX_PROMPT_LOGITS = 2**27
 
 
 def make_room_for_bad_words() -> None:
@@ -20,6 +26,39 @@ def make_room_for_bad_words() -> None:
 def check_top_k(llm: Any, sampling: SamplingFields) -> None:
     if (sampling.top_k or 0) > 0 and compat.limits.top_k_ends_engine(llm):
         raise InvalidRequest("top_k: cannot go with speculative_config on a CPU; leave it out")
+
+
+def check_logprobs(llm: Any, sampling: SamplingFields) -> None:
+    if sampling.logprobs is None and sampling.prompt_logprobs is None:
+        return
+    config = llm.model_config
+    most = config.get_vocab_size() if config.max_logprobs < 0 else config.max_logprobs
+    for name in ("logprobs", "prompt_logprobs"):
+        if (getattr(sampling, name) or 0) > most:
+            raise InvalidRequest(f"{name}: is over this model's max_logprobs of {most}; lower it")
+
+
+def check_masked_logits(is_allowed: bool) -> None:
+    if is_allowed and current_platform.is_cpu():
+        raise InvalidRequest(
+            'prompt_logprobs: on a CPU, it needs "stencil": {"masked_logits": false} in model.json'
+        )
+
+
+def check_prompt_logprobs(llm: Any, num_tokens: int, candidates: int) -> None:
+    if llm.vllm_config.cache_config.kv_sharing_fast_prefill:
+        raise InvalidRequest("prompt_logprobs: cannot go with model.json's kv_sharing_fast_prefill")
+    if (count := num_tokens * (candidates + 1)) > MAX_PROMPT_LOGPROBS:
+        raise InvalidRequest(
+            f"prompt_logprobs: asks for {count:,} values, and the limit is "
+            f"{MAX_PROMPT_LOGPROBS:,}; lower it, or shorten the prompt"
+        )
+    most = MAX_PROMPT_LOGITS // llm.model_config.get_vocab_size()
+    if min(num_tokens, compat.limits.tokens_scored_at_once(llm)) > most:
+        raise InvalidRequest(
+            f"prompt_logprobs: this engine has the memory to score {most:,} tokens at once; "
+            f"shorten the prompt, or set max_num_batched_tokens to {most} in model.json"
+        )
 
 
 def check_token_rules(llm: Any, sampling: SamplingFields, words: BadWords) -> None:

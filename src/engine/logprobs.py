@@ -1,10 +1,14 @@
 """vLLM's logprobs, with each token's own bytes beside its text."""
 
+import json
 from codecs import utf_8_decode
 from typing import Any
 
 from triton_stencil.engine.delta import Logprob
 from triton_stencil.matching.vocabulary import Vocabulary
+
+# JSON has no infinity. vLLM's own server uses the same floor.
+LOWEST_LOGPROB = -9999.0
 
 
 class LogprobReader:
@@ -31,3 +35,26 @@ class LogprobReader:
             own = data if is_text or token != sampled else None
             found[token] = Logprob(entry.logprob, entry.rank, text, own)
         return found
+
+
+def as_json(position: dict[int, Logprob]) -> dict[int, dict[str, Any]]:
+    return {
+        token: {
+            "logprob": max(LOWEST_LOGPROB, entry.logprob),
+            "rank": entry.rank,
+            "decoded_token": entry.decoded_token,
+            "bytes": None if entry.token_bytes is None else list(entry.token_bytes),
+        }
+        for token, entry in position.items()
+    }
+
+
+def prompt_logprobs_text(tokens: list[int], positions: Any, vocabulary: Vocabulary) -> str:
+    """JSON of vLLM's prompt logprobs. Nothing predicts the first token, so its score is null."""
+    reader, first = LogprobReader(vocabulary), tokens[0]
+    unscored = as_json(reader.read(first, {first: Logprob(0, 0, "", None)}, True))
+    unscored[first] |= {"logprob": None, "rank": None}
+    pairs = zip(tokens[1:], positions[1:], strict=True)
+    scored = (as_json(reader.read(token, position, True)) for token, position in pairs)
+    # A position at a time: one call for all would hold the interpreter lock throughout.
+    return f"[{', '.join([json.dumps(unscored), *map(json.dumps, scored)])}]"

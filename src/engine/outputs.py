@@ -12,6 +12,10 @@ from triton_stencil.engine.supervisor import STOPPED
 from triton_stencil.matching.spelling.intent import may_be_retracted
 from triton_stencil.matching.vocabulary import Vocabulary
 from triton_stencil.protocol import RETRACT, Retraction
+from triton_stencil.request.generation import GenerationRequest
+from triton_stencil.request.identity import TRACE_HEADERS
+
+UNIQUE_DIGITS = 16
 
 
 class Output(NamedTuple):
@@ -24,6 +28,8 @@ class Output(NamedTuple):
     stop_reason: int | str | None = None
     # The prompt's tokens that the prefix cache held. Only an attempt's first `Output` has them.
     cached_tokens: int = 0
+    prompt_logprobs: Any = None
+    timing: Any = None  # vLLM's `RequestOutput.metrics`, for the attempt's first request.
 
 
 async def generate(
@@ -40,16 +46,17 @@ async def generate(
     retraction: Retraction | None = None
     sent = 0
     cached: int | None = None
+    timing = None
     while True:
         params, prompt = sampling_params(job, choice, attempt, retraction), job.prompt
         if retraction:
             prompt = prompt | {"prompt_token_ids": [*prompt["prompt_token_ids"], *retraction.kept]}
-        outputs = from_engine(llm, llm.generate, prompt, params, job.adapter)
+        outputs = from_engine(llm, llm.generate, job.request, prompt, params, job.adapter)
         async with aclosing(outputs):
             async for output in outputs:
                 (new,) = output.outputs
                 if cached is None:
-                    cached = output.num_cached_tokens or 0
+                    cached, timing = output.num_cached_tokens or 0, output.metrics
                 tokens += new.token_ids
                 logprobs += new.logprobs or ()
                 if retraction := retracted(tokens, new.stop_reason):
@@ -60,8 +67,16 @@ async def generate(
                     while end > sent and may_be_retracted(vocabulary.tokens[tokens[end - 1]]):
                         end -= 1
                 if end > sent or new.text or output.finished:
-                    ending = new.finish_reason, new.stop_reason
-                    yield Output(tokens[sent:end], logprobs[sent:end], new.text, *ending, cached)
+                    yield Output(
+                        tokens[sent:end],
+                        logprobs[sent:end],
+                        new.text,
+                        new.finish_reason,
+                        new.stop_reason,
+                        cached,
+                        output.prompt_logprobs,
+                        timing,
+                    )
                     cached = 0
                 sent = end
         if retraction is None:
@@ -69,11 +84,27 @@ async def generate(
 
 
 async def from_engine(
-    llm: Any, method: Callable[..., Any], prompt: Any, params: Any, adapter: Any
+    llm: Any,
+    method: Callable[..., Any],
+    request: GenerationRequest,
+    prompt: Any,
+    params: Any,
+    adapter: Any,
 ) -> AsyncGenerator[Any, None]:
     """Yield the outputs of `llm.generate` or `llm.encode`, with vLLM's errors turned into ours."""
+    sampling = request.sampling
+    # Clients may repeat an id, and each choice and attempt is a request of its own to vLLM.
+    unique_id = f"{request.id}-{uuid.uuid4().hex[:UNIQUE_DIGITS]}"
+    trace = {name: getattr(sampling, name) for name in TRACE_HEADERS if getattr(sampling, name)}
     with compat.errors.engine_errors(llm, STOPPED):
-        outputs = method(prompt, params, uuid.uuid4().hex, lora_request=adapter)
+        outputs = method(
+            prompt,
+            params,
+            unique_id,
+            lora_request=adapter,
+            trace_headers=trace or None,
+            priority=sampling.priority,
+        )
         async with aclosing(outputs):
             async for output in outputs:
                 yield output

@@ -12,6 +12,8 @@ from triton_stencil.structured import sampling_fields
 # A greedy retry would repeat the answer that just failed.
 RETRY_TEMPERATURE = 0.7
 LOGIT_BIAS_LIMIT = 100.0
+# A smaller one vanishes in 32 bits, and would leave nothing to sample. OpenAI takes 0 as greedy.
+LEAST_TOP_P = 1e-30
 # vLLM's spelling of "no seed".
 NO_SEED = -1
 
@@ -36,6 +38,10 @@ def sampling_params(
             fields[name] = max(0, fields[name] - len(retraction.kept))
     if "cumulative_logprob" in request.outputs and fields.get("logprobs") is None:
         fields["logprobs"] = 0
+    if job.scores_prompt:
+        fields["prompt_logprobs"] = request.sampling.prompt_logprobs
+    if fields.get("top_p", 1) < LEAST_TOP_P:
+        fields |= {"top_p": 1, "temperature": 0}
     if bias := fields.get("logit_bias"):
         limit = LOGIT_BIAS_LIMIT
         fields["logit_bias"] = {t: max(-limit, min(limit, value)) for t, value in bias.items()}
