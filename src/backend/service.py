@@ -102,7 +102,9 @@ class Service:
             if inputs.get("health_check"):
                 sender.send_text(json.dumps(self._engine.describe()))
                 return
-            if (name := inputs.get("served_model_name")) and name not in self._engine.names:
+            if (
+                name := inputs.get("served_model_name")
+            ) and name not in self._settings.served_names:
                 raise NotFound("served_model_name: there is no such model here")
             style, ignored = self._settings.style, self._settings.own.ignored_parameters
             request = parse_request(inputs, parameters, style, ignored, sender.request_id)

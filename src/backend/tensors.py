@@ -22,6 +22,8 @@ INPUTS = {
     "tools": "TYPE_STRING",
     "tool_choice": "TYPE_STRING",
     "parallel_tool_calls": "TYPE_BOOL",
+    "add_generation_prompt": "TYPE_BOOL",
+    "continue_final_message": "TYPE_BOOL",
     "task": "TYPE_STRING",
     "served_model_name": "TYPE_STRING",
     "health_check": "TYPE_BOOL",

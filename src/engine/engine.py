@@ -14,6 +14,7 @@ from triton_stencil.engine import limits, prompts
 from triton_stencil.engine.adapters import Adapters
 from triton_stencil.engine.defaults import Defaults
 from triton_stencil.engine.delta import Delta, Emit
+from triton_stencil.engine.features import logger
 from triton_stencil.engine.generation import Generation
 from triton_stencil.engine.job import JobMaker
 from triton_stencil.engine.meter import Meter
@@ -24,7 +25,6 @@ from triton_stencil.engine.supervisor import Supervisor
 from triton_stencil.engine.tally import Tally
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.request.embedding import Embedding
-from triton_stencil.request.fields import one_or_many
 from triton_stencil.request.generation import GenerationRequest
 
 
@@ -39,10 +39,6 @@ class Engine:
         self._tally = tally
         self._log = log
         self._compilers = Parent(fork=True)
-        # What the model answers to on the gateway, as it would under `vllm serve`.
-        self.names: list[str] = one_or_many(
-            settings.engine.get("served_model_name") or settings.engine["model"]
-        )
         self.adapters = Adapters(settings.adapters)
         self.supervisor = Supervisor(settings, tally, log)
         # None for a model that only embeds.
@@ -75,10 +71,12 @@ class Engine:
             own.chat_template,
             own.tool_call_parser,
             settings.reasoning_parser,
+            llm.model_config,
         )
+        logger.info("Chat: %s.", family.summary)
         compat.chat.load_chat_support(tokenizer)
         await plans.wait_until_ready()
-        return JobMaker(settings, family, plans, defaults)
+        return JobMaker(settings, family, plans, defaults, self._log)
 
     async def stop(self) -> None:
         if self._jobs:
@@ -89,10 +87,12 @@ class Engine:
         """What the gateway lists as a model. Safe to call from any thread; raises `Unavailable`."""
         config = self.supervisor.llm.model_config
         return {
-            "names": self.names,
+            "names": self._settings.served_names,
             "root": config.model,
             "max_model_len": config.max_model_len,
             "adapters": self.adapters.names,
+            "features": self.supervisor.features,
+            "family": self._jobs.family.summary if self._jobs else "",
         }
 
     async def run(self, request: GenerationRequest, emit: Emit) -> None:

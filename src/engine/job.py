@@ -1,19 +1,22 @@
 """Prepares a typed request for vLLM: renders its prompt and compiles its constraint."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from triton_stencil import compat
 from triton_stencil.chat import conversation
 from triton_stencil.chat.family import Family
-from triton_stencil.chat.tools import ToolCallPlan, plan_calls
+from triton_stencil.chat.tools import ToolCallPlan
 from triton_stencil.engine import limits, prompts
 from triton_stencil.engine.bad_words import BadWords
 from triton_stencil.engine.defaults import Defaults
 from triton_stencil.engine.plans import Plans
 from triton_stencil.engine.report import PromptReport
 from triton_stencil.engine.settings import Settings
+from triton_stencil.engine.tool_plans import PlannedTools, ToolPlans
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.parsers import NewTranscript
 from triton_stencil.matching.plan import Plan
@@ -100,6 +103,11 @@ class JobMaker:
     family: Family
     plans: Plans
     defaults: Defaults
+    log: Callable[[str], None] = print
+
+    @cached_property
+    def tools(self) -> ToolPlans:
+        return ToolPlans(self.family, self.log)
 
     async def make(self, llm: Any, request: GenerationRequest, adapter: Any) -> Job:
         """Raises `InvalidRequest` before the model does any work."""
@@ -107,10 +115,7 @@ class JobMaker:
         sampling = request.sampling
         limits.check_top_k(llm, sampling)
         limits.check_logprobs(llm, sampling)
-        chat = call_plan = None
-        if sampling.messages or sampling.tools:
-            self.family.require_chat()
-            chat, call_plan = await asyncio.to_thread(self._read_chat, request)
+        chat, (call_plan, plan, _) = await self._read_chat(request)
         prompt = await prompts.render(llm, request, chat, self.settings.own.chat_template)
         tokens = prompt["prompt_token_ids"]
         if not tokens:
@@ -121,12 +126,11 @@ class JobMaker:
             prompts.check_token_ids(llm, tokens, request.prompt_field)
             limits.check_masked_logits(self.settings.own.masked_logits)
             limits.check_prompt_logprobs(llm, len(tokens), sampling.prompt_logprobs)
-        thinking = None
-        if sampling.messages or request.spec or (call_plan and call_plan.spec):
-            may_begin = bool(sampling.messages) and not conversation.thinking_is_off(sampling)
-            thinking = self.family.thinking(tokens, may_begin)
+        is_constrained = bool(plan or request.spec)
+        thinking = self.family.thinking_for(tokens, sampling, is_constrained, call_plan is not None)
         spaced = not (thinking or self.family.vocabulary.tokens[tokens[-1]][-1:].isspace())
-        plan = await self._plan(request, call_plan, spaced)
+        if request.spec and call_plan is None:
+            plan = await self.plans.plan(_fitted(request.spec, request, spaced))
         respells = await self.plans.transcripts(plan) if plan and not request.shows_tokens else None
         bad_words = await self._bad_words(sampling.bad_words)
         if plan and plan.drops_space and sampling.max_tokens == 1:
@@ -144,8 +148,7 @@ class JobMaker:
 
     async def chat_prompt(self, llm: Any, request: GenerationRequest) -> Any:
         """The prompt that `make` would give a request's messages."""
-        self.family.require_chat()
-        chat, _ = await asyncio.to_thread(self._read_chat, request)
+        chat, _ = await self._read_chat(request)
         return await prompts.render(llm, request, chat, self.settings.own.chat_template)
 
     def _with_defaults(self, request: GenerationRequest) -> GenerationRequest:
@@ -159,36 +162,17 @@ class JobMaker:
             return BadWords()
         return await asyncio.to_thread(BadWords.of, words, self.family.tokenizer)
 
-    def _read_chat(self, request: GenerationRequest) -> tuple[Any, ToolCallPlan | None]:
+    async def _read_chat(self, request: GenerationRequest) -> tuple[Any, PlannedTools]:
+        """The chat as vLLM's request, and the plan of its tools."""
         sampling = request.sampling
-        conversation.check_images(sampling)
-        call_plan = None
-        if sampling.callable_functions:
-            call_plan = plan_calls(sampling, request.spec, self.family, request.style)
-        return conversation.vllm_request(sampling), call_plan
-
-    async def _plan(
-        self, request: GenerationRequest, call_plan: ToolCallPlan | None, spaced: bool
-    ) -> Plan | None:
-        if call_plan is None:
-            return (
-                await self.plans.plan(_fitted(request.spec, request, spaced))
-                if request.spec
-                else None
-            )
-        if call_plan.spec is None:
-            await self._plan_parts(request, call_plan)
-            return None
-        try:
-            return await self.plans.plan(_fitted(call_plan.spec, request, spaced=False))
-        except InvalidRequest:
-            # Compile each schema alone, so that the error names the one at fault.
-            await self._plan_parts(request, call_plan)
-            raise
-
-    async def _plan_parts(self, request: GenerationRequest, call_plan: ToolCallPlan) -> None:
-        for part in filter(None, [request.spec, *call_plan.schemas.values()]):
-            await self.plans.plan(part)
+        if not (sampling.messages or sampling.tools):
+            return None, PlannedTools()
+        self.family.require_chat()
+        await asyncio.to_thread(conversation.check_images, sampling)
+        tools = await self.tools.plan(
+            request, lambda spec: self.plans.plan(_fitted(spec, request, spaced=False))
+        )
+        return await asyncio.to_thread(conversation.vllm_request, sampling, tools.left_out), tools
 
 
 def _fitted(spec: ConstraintSpec, request: GenerationRequest, spaced: bool) -> ConstraintSpec:

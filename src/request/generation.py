@@ -29,7 +29,10 @@ PROMPT_OUTPUTS = ("prompt_token_ids", "prompt_text")
 PROMPT_INPUTS = ("text_input", "input_ids", "embedding_request")
 TASKS = ("tokenize", "detokenize")
 # Inputs that may also come as sampling parameters.
-CHAT_INPUTS = ("messages", "chat_template_kwargs", "tools", "tool_choice", "parallel_tool_calls")
+CHAT_INPUTS = (
+    *("messages", "chat_template_kwargs", "add_generation_prompt", "continue_final_message"),
+    *("tools", "tool_choice", "parallel_tool_calls"),
+)
 FIELD_NAMES = frozenset(
     {*PROMPT_INPUTS, "image", "sampling_parameters", "parameters", "stream", "task"}
     | SamplingFields.model_fields.keys()
