@@ -2,23 +2,29 @@
 
 import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from triton_stencil.errors import StencilError
+from triton_stencil.gateway.access import PROBES, Access
 from triton_stencil.gateway.backend import Backend
+from triton_stencil.gateway.body import Body, Events
 from triton_stencil.gateway.chat import ChatBody
 from triton_stencil.gateway.completions import CompletionBody
 from triton_stencil.gateway.delivery import Delivery
 from triton_stencil.gateway.embeddings import EmbeddingBody, TextEmbeddingBody
 from triton_stencil.gateway.errors import ApiError
+from triton_stencil.gateway.exchange import ID_HEADER, Exchange
 from triton_stencil.gateway.responses import ResponsesBody
+from triton_stencil.gateway.tokens import DetokenizeBody, TokenizeBody
 from triton_stencil.request.fields import load_json
+from triton_stencil.request.identity import printable_id
 from triton_stencil.request.size import run_by_size
 
 MAX_BODY_BYTES = 16_000_000
@@ -27,8 +33,8 @@ Handler = Callable[[Request], Awaitable[Response]]
 
 
 def create_app(
-    triton_address: str, api_key: str | None, allow_token_ids: bool = False
-) -> Starlette:
+    triton_address: str, api_key: str | None, allow_token_ids: bool = False, access_log: bool = True
+) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[dict[str, Backend]]:
         backend = Backend(triton_address)
@@ -46,35 +52,53 @@ def create_app(
         return Route(path, handle, methods=list(methods))
 
     routes = [
-        Route("/health", _health),
+        *(Route(path, _health, methods=["GET", "POST"]) for path in PROBES),
         guarded("/v1/models", _models, "GET"),
         guarded("/v1/models/{name:path}", _model, "GET"),
-        guarded("/v1/completions", _generating(CompletionBody), "POST"),
-        guarded("/v1/chat/completions", _generating(ChatBody), "POST"),
+        guarded("/v1/completions", _serving(CompletionBody), "POST"),
+        guarded("/v1/chat/completions", _serving(ChatBody), "POST"),
         guarded(
             "/v1/embeddings",
-            _generating(EmbeddingBody if allow_token_ids else TextEmbeddingBody),
+            _serving(EmbeddingBody if allow_token_ids else TextEmbeddingBody),
             "POST",
         ),
-        guarded("/v1/responses", _generating(ResponsesBody), "POST"),
+        guarded("/tokenize", _serving(TokenizeBody), "POST"),
+        guarded("/detokenize", _serving(DetokenizeBody), "POST"),
+        guarded("/v1/responses", _serving(ResponsesBody), "POST"),
         guarded("/v1/responses/{stored:path}", _stored, "GET", "POST", "DELETE"),
     ]
     failures = (ApiError, StencilError, HTTPException, ClientDisconnect, Exception)
-    return Starlette(
+    app = Starlette(
         routes=routes, lifespan=lifespan, exception_handlers=dict.fromkeys(failures, _as_error)
     )
+    return Access(app, access_log)  # Around Starlette's own, which answers for a fault of ours.
 
 
-def _generating(kind: type[CompletionBody | ChatBody | ResponsesBody | EmbeddingBody]) -> Handler:
-    def deliver(data: bytearray, backend: Backend) -> Response:
-        body = kind.parse(_as_json(data), "body")
-        return Delivery(body.events(backend), body.stream)
-
+def _serving(kind: type[Body]) -> Handler:
     async def handle(request: Request) -> Response:
+        backend: Backend = request.state.backend
+        exchange: Exchange = request.state.exchange
         data = await _read_body(request)
-        return await run_by_size(data, lambda: deliver(data, request.state.backend))
+        body = await run_by_size(data, lambda: kind.read(_as_json(data)))
+        if body.request_id and not request.headers.get(ID_HEADER):
+            exchange.id = printable_id(body.request_id)
+        if not body.model:
+            body = body.model_copy(update={"model": await backend.catalog.only_model()})
+        exchange.model = body.model
+        events = await run_by_size(data, lambda: body.events(backend, exchange))
+        return Delivery(_in_own_words(events, body), body.streams, exchange)
 
     return handle
+
+
+async def _in_own_words(events: Events, body: Body) -> Events:
+    """The backend's errors name its own fields, which the client may never have seen."""
+    try:
+        async with aclosing(events):
+            async for event in events:
+                yield event
+    except ApiError as error:
+        raise error.renamed(body.own_place) from None
 
 
 async def _read_body(request: Request) -> bytearray:
@@ -99,11 +123,11 @@ async def _health(request: Request) -> Response:
 
 
 async def _models(request: Request) -> Response:
-    return JSONResponse({"object": "list", "data": await request.state.backend.models()})
+    return JSONResponse({"object": "list", "data": await request.state.backend.catalog.cards()})
 
 
 async def _model(request: Request) -> Response:
-    for model in await request.state.backend.models():
+    for model in await request.state.backend.catalog.cards():
         if model["id"] == request.path_params["name"]:
             return JSONResponse(model)
     raise ApiError("NOT_FOUND", "there is no such model; /v1/models lists them")
@@ -119,6 +143,9 @@ async def _as_error(request: Request, error: Exception) -> Response:
     elif isinstance(error, HTTPException):
         code = "NOT_FOUND" if error.status_code == 404 else "METHOD_NOT_ALLOWED"
         error = ApiError(code, f"{request.method} {request.url.path} is not supported")
+    elif isinstance(error, ClientDisconnect):
+        error = ApiError("CANCELLED", "the client hung up")
     elif not isinstance(error, ApiError):
         error = ApiError("INTERNAL", "the gateway could not finish the request; its log says why")
+    request.state.exchange.error = error.code
     return JSONResponse(error.body(), error.status)

@@ -4,62 +4,64 @@ from collections.abc import AsyncGenerator
 from typing import Any, ClassVar
 
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.gateway.backend import Backend, Piece, Usage
-from triton_stencil.gateway.body import Body
-from triton_stencil.gateway.choices import Events, Json, enveloped, ranked, token_name
+from triton_stencil.gateway.backend import Backend, Piece
+from triton_stencil.gateway.body import Events, Json
+from triton_stencil.gateway.choices import ChoicesBody
+from triton_stencil.gateway.exchange import Exchange
+from triton_stencil.gateway.scores import chat_scores
 from triton_stencil.request.fields import Boolean, Integer
 
 
-class ChatBody(Body):
+class ChatBody(ChoicesBody):
     """A request to /v1/chat/completions."""
 
-    renamed: ClassVar[dict[str, str]] = {"max_completion_tokens": "max_tokens"}
+    places: ClassVar[dict[str, str]] = {"logprobs": "top_logprobs"}
 
     messages: Any
     logprobs: Boolean = False
     top_logprobs: Integer = 0
 
-    def events(self, backend: Backend) -> Events:
+    def events(self, backend: Backend, exchange: Exchange) -> Events:
         if self.top_logprobs and not self.logprobs:
             raise InvalidRequest("top_logprobs: needs logprobs; set that to true")
         inputs = self.inputs(
             messages=self.messages, logprobs=self.top_logprobs if self.logprobs else None
         )
-        usage = Usage()
-        return self.answer(backend.generate(self.model, inputs, usage), usage)
+        return self.answer(backend.generate(self.model, inputs, exchange), exchange)
 
-    def answer(self, pieces: AsyncGenerator[Piece, None], usage: Usage) -> Events:
+    def answer(self, pieces: AsyncGenerator[Piece, None], exchange: Exchange) -> Events:
         begun: set[int] = set()
 
         def as_choice(piece: Piece) -> Json:
             message: Json = {} if piece.index in begun else {"role": "assistant"}
             begun.add(piece.index)
-            if piece.text or (message and not piece.tool_calls):
-                message["content"] = piece.text
+            text = self._echoed() + piece.text if message else piece.text
+            if text or (message and not piece.tool_calls):
+                message["content"] = text
             elif not self.stream:
                 message["content"] = None
             if not self.stream:
                 message["refusal"] = None
-            if piece.reasoning:  # Clients know it by either name.
+            if piece.reasoning and self.include_reasoning:  # Clients know it by either name.
                 message["reasoning"] = message["reasoning_content"] = piece.reasoning
             if piece.tool_calls:
                 message["tool_calls"] = piece.tool_calls
             return {"delta" if self.stream else "message": message, "logprobs": self._scores(piece)}
 
         kind = "chat.completion.chunk" if self.stream else "chat.completion"
-        return enveloped(self, kind, pieces, usage, as_choice)
+        return self.enveloped(kind, pieces, exchange, as_choice)
+
+    def _echoed(self) -> str:
+        """As in vLLM, `echo` repeats a last message that is the assistant's own."""
+        match self.echo and self.messages:
+            case [*_, {"role": "assistant", "content": str(text)}]:
+                return text
+            case [*_, {"role": "assistant", "content": list(parts)}]:
+                return "\n".join(part.get("text") or "" for part in parts if isinstance(part, dict))
+        return ""
 
     def _scores(self, piece: Piece) -> Json | None:
         if not self.logprobs:
             return None
-        positions = (ranked(position, self.top_logprobs) for position in piece.logprobs)
-        content = [
-            {**_score(own), "top_logprobs": list(map(_score, top))}
-            for own, top in positions
-            if own["bytes"] is not None  # OpenAI's API leaves out the end token too.
-        ]
+        content = chat_scores(piece.logprobs, self.top_logprobs, self.return_tokens_as_token_ids)
         return {"content": content, "refusal": None}
-
-
-def _score(entry: Json) -> Json:
-    return {"token": token_name(entry), "logprob": entry["logprob"], "bytes": entry["bytes"]}

@@ -1,42 +1,47 @@
 """/v1/completions"""
 
 import asyncio
-import itertools
 from collections import Counter
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.gateway.backend import Backend, Piece, Usage
-from triton_stencil.gateway.body import UNSUPPORTED, Body
-from triton_stencil.gateway.choices import Events, Json, enveloped, ranked, token_name
-from triton_stencil.request.fields import Boolean, Integer, one_or_many
-from triton_stencil.request.sampling import MAX_ALLOWED_TOKENS
+from triton_stencil.gateway.backend import Backend, Piece
+from triton_stencil.gateway.body import Events, Json
+from triton_stencil.gateway.choices import ChoicesBody
+from triton_stencil.gateway.exchange import Exchange
+from triton_stencil.gateway.scores import completion_scores
+from triton_stencil.gateway.tokens import as_batch, text_or_token_ids
+from triton_stencil.request.fields import FAIL_FAST, Integer
+from triton_stencil.request.sampling import MAX_ALLOWED_TOKENS, CountOrFlag
+from triton_stencil.request.unsupported import Unsupported
 
 MAX_PROMPTS = 128
-BYTES_PREFIX = "bytes:"
+
+Prompt = Annotated[str | list[int], PlainValidator(text_or_token_ids)]
 
 
-class CompletionBody(Body):
+class CompletionBody(ChoicesBody):
     """A request to /v1/completions."""
 
     # A completion has no place for calls.
-    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = UNSUPPORTED | {"tools": ([],)}
+    unsupported: ClassVar[Unsupported] = {**ChoicesBody.unsupported, "tools": ([],), "messages": ()}
+    places: ClassVar[dict[str, str]] = {"text_input": "prompt", "input_ids": "prompt"}
 
     prompt: Annotated[
-        list[str], Field(min_length=1, max_length=MAX_PROMPTS), BeforeValidator(one_or_many)
+        list[Prompt],
+        Field(min_length=1, max_length=MAX_PROMPTS),
+        FAIL_FAST,
+        BeforeValidator(as_batch),
     ]
     n: Integer = 1
-    echo: Boolean = False
-    logprobs: Integer | None = None
+    logprobs: CountOrFlag = None
 
-    def events(self, backend: Backend) -> Events:
-        if self.echo and self.logprobs is not None:
-            raise InvalidRequest("echo: logprobs of the prompt are not supported; drop one of them")
+    def events(self, backend: Backend, exchange: Exchange) -> Events:
         listed = self.passed_on.get("allowed_token_ids")
         if (
             isinstance(listed, list)
@@ -46,22 +51,43 @@ class CompletionBody(Body):
                 "allowed_token_ids: its length times the prompts and n is over "
                 f"{MAX_ALLOWED_TOKENS:,}; lower one of them"
             )
-        usage = Usage()
-        inputs = self.inputs(n=self.n, logprobs=self.logprobs) | {"use_generation_config": True}
+        echoed = self.logprobs if self.echo and "prompt_logprobs" not in self.passed_on else None
+        inputs = self.inputs(n=self.n, logprobs=self.logprobs, prompt_logprobs=echoed)
+        inputs["use_generation_config"] = True
+        if self.echo:
+            inputs["return_prompt_text"] = True
         streams = [
-            backend.generate(self.model, inputs | {"text_input": prompt}, usage)
+            backend.generate(self.model, inputs | {_input_name(prompt): prompt}, exchange)
             for prompt in self.prompt
         ]
         written: Counter[int] = Counter()
 
         def as_choice(piece: Piece) -> Json:
-            start = written[piece.index]
-            echo = self.prompt[piece.index // self.n] if self.echo and not start else ""
-            written[piece.index] += len(echo + piece.text)
-            return {"text": echo + piece.text, "logprobs": self._scores(piece, start)}
+            text, positions, start = piece.text, piece.logprobs, written[piece.index]
+            if self.echo and piece.prompt:
+                text = self._echoed(piece.index, piece.prompt) + text
+                positions = piece.prompt.get("prompt_logprobs", []) + positions
+            written[piece.index] += len(text)
+            if self.logprobs is None:
+                return {"text": text, "logprobs": None}
+            as_ids = self.return_tokens_as_token_ids
+            return {
+                "text": text,
+                "logprobs": completion_scores(positions, self.logprobs, as_ids, start),
+            }
 
         pieces = streams[0] if len(streams) == 1 else self._together(streams)
-        return enveloped(self, "text_completion", pieces, usage, as_choice)
+        return self.enveloped("text_completion", pieces, exchange, as_choice)
+
+    def own_place(self, place: str) -> str:
+        place = super().own_place(place)
+        return "logprobs" if place == "prompt_logprobs" and place not in self.passed_on else place
+
+    def _echoed(self, index: int, of_prompt: Json) -> str:
+        """The client's own text where that is the prompt. Decoding may add a BOS or normalise."""
+        sent = self.prompt[index // self.n]
+        is_whole = isinstance(sent, str) and "truncate_prompt_tokens" not in self.passed_on
+        return str(sent if is_whole else of_prompt["prompt_text"])
 
     async def _together(
         self, streams: list[AsyncGenerator[Piece, None]]
@@ -81,17 +107,6 @@ class CompletionBody(Body):
             for stream in streams:
                 await stream.aclose()
 
-    def _scores(self, piece: Piece, start: int) -> Json | None:
-        if self.logprobs is None:
-            return None
-        positions = [ranked(position, self.logprobs) for position in piece.logprobs]
-        lengths = [len(own["decoded_token"]) for own, _ in positions]
-        return {
-            "tokens": [token_name(own, BYTES_PREFIX) for own, _ in positions],
-            "token_logprobs": [own["logprob"] for own, _ in positions],
-            "top_logprobs": [
-                {token_name(entry, BYTES_PREFIX): entry["logprob"] for entry in [own, *top]}
-                for own, top in positions
-            ],
-            "text_offset": list(itertools.accumulate(lengths, initial=start))[:-1],
-        }
+
+def _input_name(prompt: str | list[int]) -> str:
+    return "text_input" if isinstance(prompt, str) else "input_ids"

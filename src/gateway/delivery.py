@@ -8,8 +8,9 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from triton_stencil import exact_json
-from triton_stencil.gateway.choices import Events, Json
+from triton_stencil.gateway.body import Events, Json
 from triton_stencil.gateway.errors import ApiError
+from triton_stencil.gateway.exchange import Exchange
 from triton_stencil.request.size import run_by_size
 
 # A client that reads nothing for this long loses its generation.
@@ -23,10 +24,11 @@ class Delivery(Response):
     Its status waits for the first event, so that a refusal is never inside a stream.
     """
 
-    def __init__(self, events: Events, stream: bool) -> None:
+    def __init__(self, events: Events, stream: bool, exchange: Exchange) -> None:
         super().__init__()
         self._events = events
         self._stream = stream
+        self._exchange = exchange
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_in_time(message: Message) -> None:
@@ -64,6 +66,7 @@ class Delivery(Response):
                     await write(_framed(event))
                     sent += 1
             except ApiError as error:
+                self._exchange.error = error.code
                 body = error.body()
                 if named:
                     body |= {**body["error"], "type": "error", "sequence_number": sent}
@@ -76,7 +79,9 @@ def _as_body(answer: Json) -> bytes:
     dumps = partial(exact_json.dumps, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
     def in_steps(value: object) -> str:
-        return f"[{','.join(map(dumps, value))}]" if isinstance(value, list) else dumps(value)
+        if isinstance(value, list) and value and isinstance(value[-1], dict):
+            return f"[{','.join(map(dumps, value))}]"
+        return dumps(value)
 
     members = (f"{dumps(key)}:{in_steps(value)}" for key, value in answer.items())
     return f"{{{','.join(members)}}}".encode()

@@ -3,47 +3,61 @@
 import asyncio
 import base64
 import json
+from collections.abc import Collection
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, field_validator
 
 from triton_stencil.gateway.backend import Backend
-from triton_stencil.gateway.body import LABELS
-from triton_stencil.gateway.choices import Events, Json
-from triton_stencil.request.fields import Fields, Integer
+from triton_stencil.gateway.body import Body, Events, Json
+from triton_stencil.gateway.exchange import Exchange
+from triton_stencil.gateway.tokens import as_batch
+from triton_stencil.request.fields import Integer
+from triton_stencil.request.sampling import PromptFields
+from triton_stencil.request.unsupported import Unsupported
 
 MAX_INPUTS = 2048
 # Inputs of one request that are with Triton at once.
 AT_ONCE = 64
 
 
-def _as_batch(value: Any) -> Any:
-    is_batch = isinstance(value, list) and not any(isinstance(item, int) for item in value)
-    return value if is_batch else [value]
-
-
-class EmbeddingBody(Fields):
+class EmbeddingBody(Body):
     """A request to /v1/embeddings."""
 
-    ignored: ClassVar[tuple[str, ...]] = LABELS
-    stream: ClassVar[bool] = False
+    passes_on: ClassVar[Collection[str]] = PromptFields.model_fields.keys()
+    unsupported: ClassVar[Unsupported] = {
+        "embed_dtype": ("float32",),
+        "endianness": ("native", "little"),
+        "input_type": (),
+        "messages": (),
+        "mm_processor_kwargs": ({},),
+        "normalize": (True,),
+        "output_dimension": (),
+        "padding": ("do_not_pad",),
+        "use_activation": (True,),
+    }
+    places: ClassVar[dict[str, str]] = {
+        "embedding_request/pooling_params/dimensions": "dimensions",
+        "embedding_request/input": "input",
+        "embedding_request": "input",
+    }
 
-    model: str
     input: Annotated[
-        list[Any], Field(min_length=1, max_length=MAX_INPUTS), BeforeValidator(_as_batch)
+        list[Any], Field(min_length=1, max_length=MAX_INPUTS), BeforeValidator(as_batch)
     ]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Integer | None = None
 
-    async def events(self, backend: Backend) -> Events:
+    async def events(self, backend: Backend, exchange: Exchange) -> Events:
         places = asyncio.Semaphore(AT_ONCE)
 
         async def embed(index: int, item: Any) -> tuple[Json, int]:
             request = {"input": item, "pooling_params": {"dimensions": self.dimensions}}
             inputs = {"embedding_request": request, "return_num_input_tokens": True}
+            inputs["sampling_parameters"] = self.passed_on
             async with places:
-                (outputs,) = [outputs async for outputs in backend.infer(self.model, inputs)]
+                outputs = await backend.ask(self.model, inputs, exchange)
             return self._entry(index, outputs), outputs["num_input_tokens"][0]
 
         try:
@@ -52,8 +66,9 @@ class EmbeddingBody(Fields):
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         results = [task.result() for task in tasks]
-        tokens = sum(count for _, count in results)
+        tokens = exchange.usage.input_tokens = sum(count for _, count in results)
         yield {
+            "id": f"embd-{exchange.id}",
             "object": "list",
             "model": self.model,
             "data": [entry for entry, _ in results],

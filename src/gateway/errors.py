@@ -1,5 +1,7 @@
 """Errors in OpenAI's shape."""
 
+import re
+from collections.abc import Callable
 from typing import Any
 
 from triton_stencil.errors import StencilError
@@ -21,6 +23,10 @@ CODES_BY_PHRASE = {
     "maximum model length": "context_length_exceeded",
     "no such model": "model_not_found",
 }
+# A message starts with the place of the fault, or quotes the key.
+_PLACE = r"[\w/-]+"
+_PLACES = re.compile(rf"({_PLACE})(?:(?=: )| and ({_PLACE}))")
+_PARAM = re.compile(rf"({_PLACE})(?:: | and )|(?:unknown key )?'({_PLACE})'")
 
 
 class ApiError(Exception):
@@ -29,14 +35,24 @@ class ApiError(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(f"{code}: {message}")
         self.code = code
+        self.message = message
         self.status = STATUSES[code]
 
     @classmethod
     def of(cls, error: StencilError) -> "ApiError":
         return cls(error.code, str(error))
 
+    def renamed(self, own_place: Callable[[str], str]) -> "ApiError":
+        """With the places that its message starts with as `own_place` spells them."""
+        if not (start := _PLACES.match(self.message)):
+            return self
+        places = " and ".join(own_place(place) for place in start.groups() if place)
+        return ApiError(self.code, places + self.message[start.end() :])
+
     def body(self) -> dict[str, Any]:
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
         narrower = (code for phrase, code in CODES_BY_PHRASE.items() if phrase in str(self))
         code = next(narrower, OPENAI_CODES.get(self.code, self.code.lower()))
-        return {"error": {"message": str(self), "type": kind, "param": None, "code": code}}
+        named = _PARAM.match(self.message) if self.status < 500 else None
+        param = named and (named[1] or named[2])
+        return {"error": {"message": str(self), "type": kind, "param": param, "code": code}}

@@ -1,45 +1,68 @@
 """/v1/responses: its request, in the chat shapes that the backend takes."""
 
+import re
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.gateway.backend import Backend, Usage
-from triton_stencil.gateway.body import UNSUPPORTED, Body
-from triton_stencil.gateway.choices import Events, Json
+from triton_stencil.gateway.backend import Backend
+from triton_stencil.gateway.body import Events, GenerationBody, Json, Options
+from triton_stencil.gateway.exchange import Exchange
 from triton_stencil.gateway.response_events import ResponseWriter
-from triton_stencil.request.chat import MAX_MESSAGES, MAX_PARTS, MAX_TOOLS
-from triton_stencil.request.fields import FAIL_FAST, Fields, quoted
+from triton_stencil.gateway.response_input import as_turns
+from triton_stencil.gateway.scores import chat_scores
+from triton_stencil.request.chat import MAX_MESSAGES, MAX_PARTS
+from triton_stencil.request.fields import FAIL_FAST, Integer
+from triton_stencil.request.tools import MAX_TOOLS
+from triton_stencil.request.unsupported import Unsupported
+
+# Tools that OpenAI's servers run, or whose calls only its models know how to write.
+HOSTED_TOOL = re.compile(
+    r"(web_search|file_search|code_interpreter|image_generation|computer|mcp|tool_search"
+    r"|(local_)?shell|apply_patch|programmatic_tool_calling)\w*"
+)
+# The other values of `include` ask for what hosted tools give, or for encrypted thoughts.
+LOGPROBS = "message.output_text.logprobs"
+# The objects in which chat nests what this API writes flat.
+_NESTING = re.compile(r"/(?:function|custom|namespace|allowed_tools|grammar)(?=/|$)")
 
 
-class Text(Fields):
+class Text(Options):
     """The `text` key of a request, which holds the output format."""
 
     format: Json = {"type": "text"}  # noqa: RUF012  Pydantic copies defaults.
-    verbosity: Literal["medium"] = "medium"
 
 
-class Reasoning(Fields):
-    """The `reasoning` key of a request."""
+class Reasoning(Options):
+    """The `reasoning` key of a request. Thoughts come whole, whatever summary is asked for."""
 
     effort: str | None = None
-    # "auto" leaves the choice to the server, which gives the thoughts whole.
-    summary: Literal["auto"] = "auto"
+    # Other values of these would change the answer. The last two are OpenRouter's.
+    mode: Literal["standard"] = "standard"
+    enabled: Literal[True] = True
+    max_tokens: None = None
 
 
 def _as_items(value: Any) -> Any:
     return [{"role": "user", "content": value}] if isinstance(value, str) else value
 
 
-class ResponsesBody(Body):
+class ResponsesBody(GenerationBody):
     """A request to /v1/responses."""
 
-    renamed: ClassVar[dict[str, str]] = {"max_output_tokens": "max_tokens"}
-    unsupported: ClassVar[dict[str, tuple[Any, ...]]] = UNSUPPORTED | {
-        "prompt": (),
+    unsupported: ClassVar[Unsupported] = {
+        **GenerationBody.unsupported,
         "logprobs": (False,),
-        "top_logprobs": (0,),
+        "messages": (),
+        "prompt_logprobs": (),
+    }
+    places: ClassVar[dict[str, str]] = {
+        "response_format/json_schema": "text/format",
+        "response_format": "text/format",
+        "reasoning_effort": "reasoning/effort",
+        "logprobs": "top_logprobs",
+        "messages": "input",
     }
 
     input: Annotated[
@@ -53,103 +76,86 @@ class ResponsesBody(Body):
     tool_choice: str | Json = "auto"
     text: Text = Text()
     reasoning: Reasoning = Reasoning()
+    include: Annotated[tuple[str, ...], FAIL_FAST] = ()
+    top_logprobs: Integer = 0
+    truncation: Literal["auto", "disabled"] = "disabled"
+    metadata: Any = None
     n: Literal[1] = 1
 
-    def events(self, backend: Backend) -> Events:
+    def events(self, backend: Backend, exchange: Exchange) -> Events:
+        if self.top_logprobs and LOGPROBS not in self.include:
+            raise InvalidRequest(f'top_logprobs: needs "{LOGPROBS}" in include; add it')
         answer = self.text.format
-        choice = self.tool_choice
         inputs = self.inputs(
             messages=self.messages(),
-            tools=[_nested(tool, "function") for tool in self.tools],
-            tool_choice=choice if isinstance(choice, str) else _nested(choice, "function"),
-            response_format=_nested(answer, "json_schema") if answer != Text().format else None,
+            tools=list(self._served_tools().values()),
+            tool_choice=self._served_choice(),
+            response_format=_nested(answer) if answer != Text().format else None,
             reasoning_effort=self.reasoning.effort,
+            logprobs=self.top_logprobs if LOGPROBS in self.include else None,
+            truncate_prompt_tokens=-1 if self.truncation == "auto" else None,
         )
-        usage = Usage()
         echoed = {
             "model": self.model,
             "instructions": self.instructions,
+            "metadata": self.metadata,
             "tools": self.tools,
-            "tool_choice": choice,
+            "tool_choice": self.tool_choice,
             "text": {"format": answer},
+            "truncation": self.truncation,
             "parallel_tool_calls": self.passed_on.get("parallel_tool_calls", True),
             "temperature": self.passed_on.get("temperature"),
             "top_p": self.passed_on.get("top_p"),
             "max_output_tokens": self.passed_on.get("max_tokens"),
         }
-        writer = ResponseWriter(echoed, usage)
-        pieces = backend.generate(self.model, inputs, usage)
+        writer = ResponseWriter(
+            echoed,
+            exchange,
+            self.include_reasoning,
+            lambda scores: chat_scores(scores, self.top_logprobs, self.return_tokens_as_token_ids),
+        )
+        pieces = backend.generate(self.model, inputs, exchange)
         return writer.stream(pieces) if self.stream else writer.whole(pieces)
 
     def messages(self) -> list[Json]:
-        messages: list[Json] = []
-        if self.instructions:
-            messages.append({"role": "system", "content": self.instructions})
-        for number, item in enumerate(self.input):
-            message = _as_message(item, f"input/{number}")
-            # What the API lists as separate items, a chat template takes as one turn.
-            if messages and _continues_turn(messages[-1], message):
-                _join(messages[-1], message)
-            else:
-                messages.append(message)
-        return messages
+        return [turn.message for turn in as_turns(self.instructions, self.input)]
+
+    def own_place(self, place: str) -> str:
+        place = place.removeprefix("sampling_parameters/")
+        match place.split("/"):
+            case ["messages", number, *steps]:
+                return as_turns(self.instructions, self.input)[int(number)].own_place(steps)
+            case ["tools", number, *steps]:
+                sent = list(self._served_tools())[int(number)]
+                place = "/".join(["tools", str(sent), *steps])
+                return place if "function" in self.tools[sent] else _NESTING.sub("", place)
+            case ["tool_choice", *_]:
+                return _NESTING.sub("", place)
+            case [key, *_] if key in self.sent_as:
+                return self.sent_as[key] + place.removeprefix(key)
+            case ["truncate_prompt_tokens"]:
+                return "truncation"
+        return super().own_place(place)
+
+    def _served_tools(self) -> dict[int, Json]:
+        """By their place in `tools`. A hosted tool is only offered, so it is never called."""
+        return {place: tool for place, tool in enumerate(self.tools) if not _is_hosted(tool)}
+
+    def _served_choice(self) -> str | Json:
+        choice = self.tool_choice
+        if _is_hosted(choice):
+            raise InvalidRequest("tool_choice: this server runs no hosted tools; name a function")
+        if isinstance(choice, dict) and isinstance(choice.get("tools"), list):
+            return choice | {"tools": [tool for tool in choice["tools"] if not _is_hosted(tool)]}
+        return choice
 
 
-def _continues_turn(last: Json, message: Json) -> bool:
-    both_assistant = last["role"] == message["role"] == "assistant"
-    # Nothing may stand between calls and their results.
-    shared = {"role", "tool_calls", "content"} if "tool_calls" in last else {"role"}
-    return both_assistant and last.keys() & message.keys() <= shared
+def _is_hosted(tool: Any) -> bool:
+    return isinstance(tool, dict) and HOSTED_TOOL.fullmatch(str(tool.get("type"))) is not None
 
 
-def _join(last: Json, message: Json) -> None:
-    """In place, since copying the turn for each of its calls takes quadratic time."""
-    for key, value in message.items():
-        if key in last and key != "role":
-            last[key] = _as_list(last[key])
-            last[key] += _as_list(value)
-        else:
-            last[key] = value
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [{"type": "text", "text": value}]
-
-
-def _nested(flat: Json, kind: str) -> Json:
-    """This API writes `{"type": kind, ...}` where chat has `{"type": kind, kind: {...}}`."""
-    if flat.get("type") != kind or kind in flat:
+def _nested(flat: Json) -> Json:
+    """This API writes a schema's keys beside `type`, where chat has them in `json_schema`."""
+    if (kind := flat.get("type")) != "json_schema" or kind in flat:
         return flat
     return {"type": kind, kind: {key: value for key, value in flat.items() if key != "type"}}
-
-
-def _as_message(item: Json, place: str) -> Json:
-    match item.get("type") or "message":
-        case "message":
-            return {"role": item.get("role"), "content": _as_content(item.get("content"))}
-        case "function_call":
-            function = {"name": item.get("name"), "arguments": item.get("arguments")}
-            call = {"id": item.get("call_id"), "type": "function", "function": function}
-            return {"role": "assistant", "tool_calls": [call]}
-        case "function_call_output":
-            content = _as_content(item.get("output"))
-            return {"role": "tool", "tool_call_id": item.get("call_id"), "content": content}
-        case "reasoning":
-            parts = item.get("content") if isinstance(item.get("content"), list) else []
-            texts = [str(part.get("text", "")) for part in parts or () if isinstance(part, dict)]
-            return {"role": "assistant", "reasoning": "".join(texts)}
-        case other:
-            raise InvalidRequest(f"{place}: items of type {quoted(other)} are not supported")
-
-
-def _as_content(content: Any) -> Any:
-    return list(map(_as_part, content)) if isinstance(content, list) else content
-
-
-def _as_part(part: Any) -> Any:
-    match part:
-        case {"type": "input_text" | "output_text", "text": text}:
-            return {"type": "text", "text": text}
-        case {"type": "input_image", "image_url": url}:
-            return {"type": "image_url", "image_url": {"url": url}}
-    return part

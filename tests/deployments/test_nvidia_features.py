@@ -54,9 +54,11 @@ def test_adapters(server):
     with pytest.raises(Refused, match=r"^INVALID_ARG: lora_name: .*noisy"):
         server.text("Hi", lora_name="quiet")
     client = server.openai(api_key="sesame")
-    assert [model.id for model in client.models.list()] == ["unary", "unary:noisy"]
-    answer = client.completions.create(model="unary:noisy", prompt="The sea is", **sampling)
-    assert answer.choices[0].text == adapted
+    names = [model.id for model in client.models.list()]
+    assert names == [SETTINGS["model"], "unary", "unary:noisy", "noisy"]
+    for name in names[2:]:
+        answer = client.completions.create(model=name, prompt="The sea is", **sampling)
+        assert answer.choices[0].text == adapted
 
 
 def test_the_gateway_wants_its_key_except_for_health(server):
@@ -95,6 +97,12 @@ def test_a_second_model_embeds(server, deploy):
         cat, kitten, tax = (entry.embedding for entry in answer.data)
         assert math.dist(cat, kitten) < math.dist(cat, tax)
         assert (len(cat), answer.usage.prompt_tokens) == (384, 14)
+        cut = server.openai(api_key="sesame").embeddings.create(
+            model=settings["model"],
+            input="A small cat " * 500,
+            extra_body={"truncate_prompt_tokens": 5},
+        )
+        assert math.dist(cut.data[0].embedding, cat) < 0.02
         request = json.dumps({"input": texts[0], "pooling_params": {}})
         direct = json.loads(embedder.generate("", embedding_request=request)["text_output"])
         assert math.dist(direct, cat) < 0.02

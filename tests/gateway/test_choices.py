@@ -3,10 +3,10 @@ import asyncio
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
-from triton_stencil.gateway.backend import Piece, Usage
-from triton_stencil.gateway.body import Body
+from triton_stencil.gateway.backend import Piece
 from triton_stencil.gateway.chat import ChatBody
-from triton_stencil.gateway.choices import enveloped
+from triton_stencil.gateway.choices import ChoicesBody
+from triton_stencil.gateway.exchange import Exchange
 
 
 def test_choices_first_appear_in_order_whichever_answers_first():
@@ -15,8 +15,8 @@ def test_choices_first_appear_in_order_whichever_answers_first():
             yield Piece(index, "text")
 
     async def chunks():
-        body = Body.parse({"model": "m", "stream": True}, "body")
-        events = enveloped(body, "chat", pieces(), Usage(), lambda piece: {"text": piece.text})
+        body = ChoicesBody.parse({"model": "m", "stream": True}, "body")
+        events = body.enveloped("chat", pieces(), Exchange(), lambda piece: {"text": piece.text})
         return [(c["index"], c["text"]) async for event in events for c in event["choices"]]
 
     texts = [(index, "text") for index in (2, 0, 3, 1)]
@@ -32,7 +32,7 @@ def chat_events(**fields):
 
     async def events():
         body = ChatBody.parse({"model": "m", "messages": [], "logprobs": True, **fields}, "body")
-        return [event async for event in body.answer(pieces(), Usage())]
+        return [event async for event in body.answer(pieces(), Exchange())]
 
     return asyncio.run(events())
 

@@ -4,9 +4,10 @@ import json
 from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from triton_stencil.gateway.backend import Piece, Usage
+from triton_stencil.gateway.backend import Piece
 from triton_stencil.gateway.delivery import Delivery
 from triton_stencil.gateway.errors import ApiError
+from triton_stencil.gateway.exchange import Exchange, Usage
 from triton_stencil.gateway.response_events import ResponseWriter
 
 ECHOED = {"model": "m", "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
@@ -32,7 +33,8 @@ def delivered(*steps):
     async def send(message):
         sent.append(message.get("body", b""))
 
-    delivery = Delivery(ResponseWriter(ECHOED, Usage(3, 4)).stream(pieces()), stream=True)
+    exchange = Exchange(usage=Usage(3, 4))
+    delivery = Delivery(ResponseWriter(ECHOED, exchange).stream(pieces()), True, exchange)
     asyncio.run(delivery({}, asyncio.Event().wait, send))
     lines = b"".join(sent).decode().splitlines()
     data = [json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: ")]
@@ -64,3 +66,15 @@ def test_text_that_comes_with_the_end_of_a_call_stays_out_of_it():
     )
     first, between, second = last.response.output
     assert (first.arguments, between.content[0].text, second.arguments) == ('{"a": 1}', "And", "{}")
+
+
+def test_custom_calls_and_namespaces():
+    first = {"index": 0, "id": "a", "custom": {"name": "sum", "namespace": "math", "input": "1"}}
+    events = delivered(
+        Piece(0, tool_calls=[first]),
+        Piece(0, tool_calls=[{"index": 0, "custom": {"input": " + 2"}}], finish_reason="stop"),
+    )
+    (item,) = events[-1].response.output
+    assert (item.type, item.namespace, item.input) == ("custom_tool_call", "math", "1 + 2")
+    deltas = [e.delta for e in events if e.type == "response.custom_tool_call_input.delta"]
+    assert deltas == ["1", " + 2"]

@@ -52,7 +52,10 @@ def test_every_choice_keeps_its_salt_after_a_retraction(server, hits, prompt):
     schema = {"type": "array", "items": {"type": "integer"}, "minItems": 1, "maxItems": 2}
     # The model wants a letter after its first digit, which makes the engine go back.
     sampling = {"guided_json": schema, "logit_bias": {104: 100}, "n": 2, "cache_salt": "a"}
-    sent = server.metric("vllm:request_prompt_tokens_count")
-    hits(lambda: [*map(json.loads, server.generate(prompt, sampling)["text_output"])])
-    wait_for(lambda: server.metric("vllm:request_prompt_tokens_count") >= sent + 4, 5)
+    name = "vllm:generation_tokens_total"
+    before = server.settled(name)
+    answer = server.generate(prompt, sampling, return_num_output_tokens=True)
+    assert all(isinstance(json.loads(text), list) for text in answer["text_output"])
+    # The engine also counts the tokens that it took back.
+    assert server.settled(name) > before + sum(answer["num_output_tokens"])
     assert not hits(server.text, prompt, max_tokens=1)

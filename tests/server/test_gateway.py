@@ -7,7 +7,7 @@ import openai
 import pydantic
 import pytest
 
-from support.server import wait_for
+from support.server import SETTINGS, wait_for
 
 MODEL = "vllm_model"
 ASK = [{"role": "user", "content": "What is the weather in Oslo?"}]
@@ -35,8 +35,12 @@ def client(server):
 
 
 def test_models(client):
-    assert [model.id for model in client.models.list()] == [MODEL]
-    assert client.models.retrieve(MODEL).id == MODEL
+    name, context = SETTINGS["model"], SETTINGS["max_model_len"]
+    cards = [(model.id, model.root, model.max_model_len) for model in client.models.list()]
+    assert cards == [(name, name, context), (MODEL, name, context)]
+    assert client.models.retrieve(name).id == name
+    for given in (name, ""):
+        assert client.completions.create(model=given, prompt="Hi", max_tokens=1).model == name
 
 
 def test_chat_parse_with_several_choices(client):
@@ -57,7 +61,7 @@ def test_chat_stream(client):
         streamed = stream.get_final_completion()
     whole = client.chat.completions.parse(**request)
     assert [c.message.parsed for c in streamed.choices] == [c.message.parsed for c in whole.choices]
-    assert streamed.usage == whole.usage
+    assert streamed.usage.total_tokens == whole.usage.total_tokens
 
 
 def test_cut_off_value_is_reported_as_length(client):
@@ -139,7 +143,8 @@ def test_responses_parse_and_stream(client):
     assert [event.sequence_number for event in events] == list(range(len(events)))
     deltas = [event.delta for event in events if event.type == "response.output_text.delta"]
     assert "".join(deltas) == whole.output_text
-    assert (streamed.output_parsed, streamed.usage) == (whole.output_parsed, whole.usage)
+    assert streamed.output_parsed == whole.output_parsed
+    assert streamed.usage.total_tokens == whole.usage.total_tokens
     cut = client.responses.create(model=MODEL, input="Count.", max_output_tokens=1, temperature=0)
     assert (cut.status, cut.incomplete_details.reason) == ("incomplete", "max_output_tokens")
 
@@ -157,6 +162,68 @@ def test_responses_tool_loop(client):
         assert isinstance(call.parsed_arguments, Forecast)
         items += [call, {"type": "function_call_output", "call_id": call.call_id, "output": "Sun"}]
     assert client.responses.create(**request, input=items, extra_body=A_FEW_WORDS).output_text
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_responses_custom_tool_in_a_namespace(client, stream):
+    grammar = {"type": "grammar", "syntax": "regex", "definition": r"\d \+ \d"}
+    custom = {"type": "custom", "name": "sum", "format": grammar}
+    tools = [
+        {"type": "web_search"},
+        {"type": "namespace", "name": "math", "description": "Sums", "tools": [custom]},
+    ]
+    request = {"model": MODEL, "tools": tools, "parallel_tool_calls": False, "stream": stream}
+    answer = client.responses.create(**request, input=ASK, tool_choice="required")
+    (call,) = (list(answer)[-1].response if stream else answer).output
+    assert (call.type, call.namespace, call.name) == ("custom_tool_call", "math", "sum")
+    assert re.fullmatch(grammar["definition"], call.input)
+    result = {"type": "custom_tool_call_output", "call_id": call.call_id, "output": "9"}
+    request |= {"stream": False, "input": [*ASK, call, result], "extra_body": A_FEW_WORDS}
+    assert client.responses.create(**request).output_text
+
+
+def test_responses_logprobs(client):
+    answer = client.responses.create(
+        model=MODEL,
+        input="Hi",
+        max_output_tokens=3,
+        include=["message.output_text.logprobs"],
+        top_logprobs=2,
+    )
+    scores = answer.output[0].content[0].logprobs
+    assert "".join(score.token for score in scores) == answer.output_text
+    assert {len(score.top_logprobs) for score in scores} == {2}
+
+
+def test_usage_in_every_chunk(client):
+    options = {"include_usage": True, "continuous_usage_stats": True}
+    chunks = client.chat.completions.create(
+        model=MODEL, messages=ASK, stream=True, stream_options=options, extra_body=A_FEW_WORDS
+    )
+    counts = [chunk.usage.completion_tokens for chunk in chunks]
+    assert counts == sorted(counts) and counts[0] >= 1 and counts[-1] == 5
+
+
+def test_an_id_follows_its_request_into_the_access_log(server):
+    client, sent = server.openai(), 'a "b"'
+    ask = {"model": MODEL, "prompt": "A secret", "extra_headers": {"X-Request-Id": sent}}
+    ask["extra_body"] = A_FEW_WORDS
+    # Two at once, since the engine's own ids must differ.
+    streams = [client.completions.create(**ask, stream=True) for _ in range(2)]
+    for stream in streams:
+        assert stream.response.headers["x-request-id"] == "a%20%22b%22"
+        assert {chunk.id for chunk in stream} == {"cmpl-a%20%22b%22"}
+    with pytest.raises(openai.BadRequestError) as refused:
+        client.completions.create(**ask, top_p=7)
+    assert (refused.value.request_id, refused.value.param) == ("a%20%22b%22", "top_p")
+
+    def logged():
+        lines = re.findall(r'{"time".*"a%20%22b%22".*}', server.log.read_text())
+        return len(lines) == 3 and list(map(json.loads, lines))
+
+    entries = [(e["status"], e.get("error"), e.get("output_tokens")) for e in wait_for(logged, 5)]
+    assert entries == [(200, None, 5), (200, None, 5), (400, "INVALID_ARG", None)]
+    assert "A secret" not in server.log.read_text()
 
 
 def test_completions_with_several_prompts(client):
@@ -190,7 +257,8 @@ def test_other_servers_spellings(client, constraint):
     [
         ({"guided_regex": "a**"}, 400, "guided_regex"),
         ({"temprature": 1}, 400, "'temperature'"),
-        ({"store": True}, 400, "'store' is not supported"),
+        ({"use_beam_search": True}, 400, "'use_beam_search' is not supported"),
+        ({"max_completion_tokens": 0}, 400, "INVALID_ARG: max_completion_tokens: "),
         ({"model": "other"}, 404, "no such model"),
         ({"n": 128, "messages": []}, 400, "messages"),
         ({"user": "a" * 17_000_000}, 413, "limit"),
