@@ -63,6 +63,7 @@ class Service:
             instance,
             self._engine.supervisor.llm.model_config.max_model_len,
             settings.reports_vllm_metrics,
+            model_name=settings.served_names[0],
         )
         gc.freeze()  # Garbage collections then skip the objects that vLLM has loaded.
         self._garbage = self._draining = False
