@@ -1,4 +1,7 @@
-"""What a step is assumed to cost: an 8B model in bfloat16 on one H100, under Model Runner V2."""
+"""What a step costs: an 8B model in bfloat16 on one H100, under Model Runner V2.
+
+Every figure is assumed, and none is measured. `--vary` shows how much each matters.
+"""
 
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple

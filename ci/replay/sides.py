@@ -20,7 +20,9 @@ STENCIL = {
 # Stock vLLM's, with their grammar backends. "auto" tries xgrammar first.
 STOCK = {"vllm": "auto", "guidance": "guidance"}
 GROUPS = {
-    "peers": [server + drafts for server in STOCK for drafts in ("", "+ngram3", "+ngram8")],
+    # Which number of drafts is best depends on the load, so each case is held to its best.
+    "peers": ["vllm", *(f"vllm+ngram{count}" for count in (1, 3, 8, 16, 32))],
+    "more-peers": ["guidance", "guidance+ngram8", *(f"vllm+suffix{n}" for n in (3, 8, 16))],
     "ablation": ["stencil", *(f"no-{source}" for source in DraftSource), "no-drafts", "no-jumps"],
 }
 _NAME = re.compile(
@@ -29,7 +31,7 @@ _NAME = re.compile(
 )
 HELP = (
     f"of {', '.join(STENCIL | STOCK)}, each alone or with +ngramN, +suffixN or +mtpN@CHANCE; "
-    f"or the groups {' and '.join(GROUPS)}"
+    f"or the groups {', '.join(GROUPS)}"
 )
 
 
