@@ -40,7 +40,7 @@ class Generation:
         if "prompt_text" in request.outputs:
             job.report.unsent["prompt_text"] = await prompts.detokenize(self.llm, tokens)
         if request.sampling.prompt_logprobs is not None and not job.scores_prompt:
-            await replace(self, job=job.for_scoring())._attempt(0, 0)
+            await replace(self, job=job.for_scoring()).attempt(0, 0)
         if request.sampling.max_tokens == 0:
             for choice in range(request.sampling.n):
                 self._emit(
@@ -79,7 +79,7 @@ class Generation:
         attempts = 1 if self.job.streams else ATTEMPTS  # What was streamed cannot be taken back.
         for attempt in range(attempts):
             try:
-                self._emit(choice, await self._attempt(choice, attempt))
+                self._emit(choice, await self.attempt(choice, attempt))
                 return
             except Violation as violation:
                 self._log_failure(violation, attempt + 1, attempts)
@@ -87,7 +87,7 @@ class Generation:
                     raise
                 self.tally.add("stencil:retries_total")
 
-    async def _attempt(self, choice: int, attempt: int) -> Delta:
+    async def attempt(self, choice: int, attempt: int) -> Delta:
         """Generate and check one answer. Emit what may be streamed, and return the rest."""
         job, family = self.job, self.jobs.family
         answer = Answer(job, family)

@@ -99,7 +99,8 @@ def parse_request(
     """`parameters` is Triton's JSON text of the request parameters. Raises `InvalidRequest`."""
     sampling = _merge(
         _parse_sampling(inputs.get("sampling_parameters", ""), "sampling_parameters"),
-        _parse_sampling(parameters, "parameters", ignored),
+        # /generate takes "id" as the request's id, and makes a parameter of it too.
+        _parse_sampling(parameters, "parameters", (*ignored, "id")),
     )
     if chat := {name: inputs[name] for name in CHAT_INPUTS if name in inputs}:
         for name, value in chat.items():
