@@ -52,7 +52,8 @@ OUTPUTS = {
     "token_ids": ("TYPE_STRING", -1),
     **dict.fromkeys((*PROMPT_OUTPUTS, "prompt_logprobs"), ("TYPE_STRING", 1)),
 }
-MAX_INPUT_IDS = 2_000_000
+# Decoding this many holds the interpreter lock for a third of a second.
+MAX_INPUT_IDS = 2**20
 
 
 def complete_config(config: Any) -> None:

@@ -23,7 +23,7 @@ class Turn:
     def own_place(self, steps: list[str]) -> str:
         """`steps` lead from the message to a fault."""
         match steps:
-            case [key, number, *rest] if key in self.part_places:
+            case [key, number, *rest] if key in self.part_places and number.isdigit():
                 rest = [ITEM_KEYS.get(s, s) for s in rest if s not in ("function", "custom")]
                 places = dict(enumerate(self.part_places[key]))
                 return "/".join([places.get(int(number), self.place), *rest])

@@ -123,9 +123,9 @@ class ResponsesBody(GenerationBody):
     def own_place(self, place: str) -> str:
         place = place.removeprefix("sampling_parameters/")
         match place.split("/"):
-            case ["messages", number, *steps]:
+            case ["messages", number, *steps] if number.isdigit():
                 return as_turns(self.instructions, self.input)[int(number)].own_place(steps)
-            case ["tools", number, *steps]:
+            case ["tools", number, *steps] if number.isdigit():
                 sent = list(self._served_tools())[int(number)]
                 place = "/".join(["tools", str(sent), *steps])
                 return place if "function" in self.tools[sent] else _NESTING.sub("", place)
