@@ -179,15 +179,22 @@ class Family:
             )
         may_begin = is_chat and (thoughts.markup.is_habit or not chat.thinking_is_off)
         may_begin |= has_headers and may_call
-        thinking = thoughts.for_calls() if may_call else thoughts.for_answer(is_constrained)
-        return thoughts.after(prompt, thinking, may_begin, chat.continue_final_message)
+        return thoughts.after(
+            prompt,
+            may_begin=may_begin,
+            may_call=may_call,
+            is_constrained=is_constrained,
+            is_continued=chat.continue_final_message,
+        )
 
     def thinking(self, prompt: Sequence[int], may_begin: bool) -> Thinking | None:
         """Whether the model thinks after this prompt, which may have opened or closed it."""
         thoughts = self.thoughts
         if thoughts is None:
             return None
-        return thoughts.after(prompt, thoughts.for_answer(True), may_begin, False)
+        return thoughts.after(
+            prompt, may_begin=may_begin, may_call=False, is_constrained=True, is_continued=False
+        )
 
 
 def _first_spelled(

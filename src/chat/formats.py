@@ -58,7 +58,9 @@ def _format(parser: str) -> CallFormat | None:
 def _from_vllm(parser: str, only_calls: bool) -> Format | None:
     blank = templates.as_tool(NAME, templates.BLANK_SCHEMA)
     format = compat.chat.tool_call_format(parser, blank, only_calls)
-    return format and templates.family_template(format, only_calls)
+    template = format and templates.family_template(format, only_calls)
+    # The line breaks after the thoughts are the matcher's to allow, or they would come twice.
+    return template and templates.without_indent(template)
 
 
 def _tag(begin: str, content: Format, end: str = "") -> Format:

@@ -92,18 +92,21 @@ class Thoughts:
             label=spell(markup.label, vocabulary),
         )
 
-    def for_answer(self, is_constrained: bool) -> Thinking:
-        asides = [] if is_constrained else self._asides
-        return replace(self._thinking, headers=[*self._thinking.headers, *asides], call=None)
-
-    def for_calls(self) -> Thinking:
-        """The grammar of the calls has the answer's headers in it."""
-        return replace(self._thinking, headers=())
-
     def after(
-        self, prompt: Sequence[int], thinking: Thinking, may_begin: bool, is_continued: bool
+        self,
+        prompt: Sequence[int],
+        *,
+        may_begin: bool,
+        may_call: bool,
+        is_constrained: bool,
+        is_continued: bool,
     ) -> Thinking | None:
-        """`thinking` from where the prompt ends, or None if nothing but the answer can follow."""
+        """The markup from where the prompt ends, or None if nothing but the answer can follow."""
+        if may_call:  # The grammar of the calls has the answer's headers in it.
+            thinking = replace(self._thinking, headers=())
+        else:
+            headers = [*self._thinking.headers, *([] if is_constrained else self._asides)]
+            thinking = replace(self._thinking, headers=headers, call=None)
         ends = self._back_to_markup(prompt) if is_continued else self._back_to_text(prompt)
 
         def ends_with(run: Sequence[int]) -> bool:
@@ -113,8 +116,10 @@ class Thoughts:
         if any(ends_with([*lead, thinking.start, *x]) for lead in thinking.leads for x in labels):
             return replace(thinking, begun=True)
         if any(map(ends_with, self._thinking.headers)):
-            return replace(thinking, answering=True) if thinking.headers else None
+            return replace(thinking, closed=True) if thinking.headers else None
         is_closed = not thinking.after_end and ends_with([thinking.end])
+        if is_closed and may_call and prompt[-1] == thinking.end:
+            return replace(thinking, closed=True)  # Line breaks may come before a call.
         return thinking if may_begin and not (is_closed or is_continued) else None
 
     def _back_to_text(self, prompt: Sequence[int]) -> range:

@@ -24,6 +24,7 @@ WHITESPACE: Format = {"type": "regex", "pattern": rf"[ \t\r\n]{{0,{MAX_WHITESPAC
 GAP: Format = {"type": "regex", "pattern": r"[ \t\r\n]{0,4}"}
 _HERMES_BEGIN = re.compile(rf'<(\w+)>\s*\{{"name": "{NAME}", "arguments": ')
 _LLAMA_TRIGGER, _PYTHON_TAG = '{"name": ', "<|python_tag|>"
+_LLAMA_TYPE = '{"type": "function", '
 _JSON_NAME = f'{NAME}", '
 
 
@@ -95,6 +96,10 @@ def family_template(format: Format, only_calls: bool) -> Format | None:
         if style != "json" and isinstance(call["end"], str):
             call["end"] = call["end"].lstrip()  # Padding follows each parameter.
     for part in parts(format):
+        if part.get("triggers") == [_LLAMA_TRIGGER]:  # Meta's own encoder writes the type first.
+            typed = [t | {"begin": _LLAMA_TYPE + t["begin"].removeprefix("{")} for t in calls]
+            part["tags"] += typed
+            part["triggers"].append(_LLAMA_TYPE + _LLAMA_TRIGGER.removeprefix("{"))
         if "triggers" in part:  # A call is a call whatever whitespace follows its first marker.
             part["triggers"] = [re.sub(r"(?s)(?<=>)\s.*", "", text) for text in part["triggers"]]
     return format if calls else None
@@ -102,11 +107,12 @@ def family_template(format: Format, only_calls: bool) -> Format | None:
 
 def with_lead_ins(template: Format) -> Format:
     """The template for reading: Llama's lead-in to a call is markup, though the tag says text."""
-    if template.get("triggers") != [_LLAMA_TRIGGER]:
+    if _LLAMA_TRIGGER not in template.get("triggers", ()):
         return template
     leads = [f"{_PYTHON_TAG} ", "; "]
     tags = [tag | {"begin": lead + tag["begin"]} for tag in template["tags"] for lead in leads]
-    triggers = [_LLAMA_TRIGGER, _PYTHON_TAG, f";{_LLAMA_TRIGGER}", f"; {_LLAMA_TRIGGER}"]
+    triggers = [lead + text for text in template["triggers"] for lead in ("", ";", "; ")]
+    triggers.append(_PYTHON_TAG)
     return template | {"tags": template["tags"] + tags, "triggers": triggers}
 
 

@@ -60,8 +60,8 @@ class Thinking:
     after_end: Sequence[int] = ()
     # If there are any, one of them comes before the answer, and `end` closes the answer too.
     headers: Sequence[Sequence[int]] = ()
-    # The prompt already holds a header.
-    answering: bool = False
+    # The prompt ends in the last of the markup: a header if there are any, and otherwise `end`.
+    closed: bool = False
     # A token that ends the thoughts by beginning a tool call.
     call: int | None = None
     # What the thoughts begin with as a matter of form.
@@ -69,8 +69,8 @@ class Thinking:
 
     @property
     def first_place(self) -> Place:
-        if self.answering:
-            return Place(Phase.ANSWER)
+        if self.closed:
+            return Place(Phase.ANSWER if self.headers else Phase.GAP)
         return Place(Phase.THOUGHTS if self.begun else Phase.BEFORE)
 
     @cached_property

@@ -10,7 +10,8 @@ from triton_stencil.constraints.grammar.xml_values import NOTATIONS, ON_OWN_LINE
 from triton_stencil.constraints.regex import charsets, tree
 from triton_stencil.constraints.regex.constraint import read_regex
 from triton_stencil.constraints.regex.lookaround import without_looks
-from triton_stencil.constraints.regex.terminal import ESCAPED_IN_JSON, PLAIN_IN_JSON
+from triton_stencil.constraints.regex.syntax import parse
+from triton_stencil.constraints.regex.terminal import ESCAPED_IN_JSON, PLAIN_IN_JSON, json_escapes
 from triton_stencil.constraints.regex.tree import Node
 from triton_stencil.constraints.schema.notations import GEMMA, GEMMA_QUOTE, PYTHON
 from triton_stencil.constraints.tags.formats import Format
@@ -93,7 +94,7 @@ def _read(format: Format, vocabulary: Vocabulary) -> Grammar:
 
 
 def _escaped(pattern: Node) -> Node:
-    """The same texts, as `json.dumps(ensure_ascii=False)` spells them."""
+    """The same texts, as `json.dumps` spells them, with `ensure_ascii` or without."""
 
     @cache
     def visit(node: Node) -> Node:
@@ -105,6 +106,8 @@ def _escaped(pattern: Node) -> Node:
         codes = (code for first, last in spans for code in range(first, last + 1))
         escapes = [tree.literal(json.dumps(chr(code))[1:-1]) for code in codes]
         plain = tree.chars(charsets.intersection(node.ranges, PLAIN_IN_JSON))
+        if beyond_ascii := charsets.intersection(node.ranges, ((0x80, charsets.LAST),)):
+            escapes.append(parse(json_escapes(beyond_ascii), "portable"))
         return tree.either([plain, *escapes])
 
     return visit(pattern)

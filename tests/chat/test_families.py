@@ -1,0 +1,228 @@
+"""Each family on its real template: a turn that it renders is allowed, and is read back."""
+
+import json
+from operator import eq
+from importlib import import_module
+from typing import NamedTuple
+
+import pytest
+
+from support.families import real_tokenizer, template
+from support.schemas import named, record, tool
+from support.turns import ASK, Turn, config, vocabulary_of
+from triton_stencil.chat.family import Family
+
+THOUGHTS = 'The user wants {"a": 1}, so\n\nI call save.'
+TEXT = 'He said "no" to <b>é & 日本</b>,\n  {twice}: [1] (12)'
+PLACE = record(city={"type": "string"}, floor={"type": ["integer", "null"]})
+SAVE = record(
+    text={"type": "string"},
+    code={"type": "string", "pattern": "^[0-9]+$"},
+    amount={"type": "number", "maximum": 10},
+    places={"type": "array", "items": {"$ref": "#/$defs/place"}},
+)
+SAVE["properties"] |= {"urgent": {"type": "boolean"}, "mode": {"enum": ["a b", "a"]}}
+SAVE["$defs"] = {"place": PLACE}
+TOOLS = [tool("save", SAVE), tool("save_all", record())]
+for one in TOOLS:
+    one["function"]["description"] = "Saves."
+FIRST = {
+    "text": TEXT,
+    "urgent": True,
+    "code": "007",
+    "amount": -1.5e-07,
+    "places": [{"city": "}, ]", "floor": None}, {"city": "", "floor": 3}],
+    "mode": "a b",
+}
+# Some templates write strings without escaping them.
+ESCAPES = {"text": "it's C:\\new\t\\u0041", "code": "1", "amount": 0, "places": []}
+ANSWER = {"response_format": {"type": "json_schema", "json_schema": {"schema": PLACE}}}
+CITY = '{"city": "Cork", "floor": 2}'
+
+
+class Row(NamedTuple):
+    parser: str
+    # What ends a turn in the rendered text.
+    end: str
+    thinks: bool = True
+    parallel: bool = True
+    escapes: bool = True
+    vocabulary: str | None = None
+
+
+QWEN = Row("qwen3_coder", "<|im_end|>")
+GEMMA = Row("gemma4", "<turn|>")
+HARMONY = Row("openai", "<|call|>", parallel=False, vocabulary="gpt-oss")
+LLAMA = Row("llama3_json", "<|eot_id|>", thinks=False, parallel=False, vocabulary="llama3")
+DEEPSEEK_END = "<｜end▁of▁sentence｜>"
+ROWS = {
+    "qwen3": Row("hermes", "<|im_end|>"),
+    **dict.fromkeys(["qwen3_5_think", "qwen3_5_nothink", "qwen3_6", "qwen3_8"], QWEN),
+    **{f"nemotron_3_{size}": QWEN for size in ("nano", "super", "ultra", "5_lightning")},
+    **dict.fromkeys(["gemma4", "gemma4_v5"], GEMMA),
+    "gemma4_v2": GEMMA._replace(thinks=False),
+    "glm4moe": Row("glm47", "<|user|>"),
+    "lfm2_v2": Row("lfm2", "<|im_end|>", thinks=False),
+    "lfm2_2_5_v2": Row("lfm2", "<|im_end|>", escapes=False),
+    "lfm2_2_5_vl": Row("lfm2", "<|im_end|>"),
+    "llama3_1": LLAMA,
+    "llama3_2": LLAMA,
+    "gptoss": HARMONY,
+    # vLLM renders these by code.
+    "harmony": HARMONY,
+    **{mode: Row(mode, DEEPSEEK_END) for mode in ("deepseek_v32", "deepseek_v4", "deepseek_v41")},
+}
+CASES = [
+    *(pytest.param((name, None), id=name) for name in ROWS),
+    *(
+        pytest.param((name, row.vocabulary), id=f"{name}-own-vocabulary", marks=pytest.mark.long)
+        for name, row in ROWS.items()
+        if row.vocabulary
+    ),
+]
+
+
+class Model:
+    """A family as it is recognised at load, and its renderer."""
+
+    def __init__(self, name, tokenizer, vocabulary):
+        self.name, self.row, self._template = name, ROWS[name], None
+        model_config = config(model_type="gpt_oss") if name == "harmony" else config()
+        if name.startswith("deepseek"):
+            module = import_module(f"vllm.tokenizers.{name}")
+            tokenizer = getattr(module, f"get_{name}_tokenizer")(tokenizer)
+            model_config = config(mode=name)
+        elif name != "harmony":
+            self._template = template(name)
+        self.family = Family.of(tokenizer, vocabulary, self._template, None, None, model_config)
+
+    def turn(self, message, tools=None, **fields):
+        """The request, and the text that the model is to write for this message."""
+        thinks = fields.get("reasoning_effort") != "none"
+        prompt, whole = (self._render(ASK + more, tools, thinks) for more in ([], [message]))
+        text = whole[next((n for n, same in enumerate(map(eq, prompt, whole)) if not same), len(prompt)) :]
+        for end in (self.row.end, "<|return|>"):
+            text = text.partition(end)[0]
+        return Turn(self.family, prompt, tools=tools, **fields), text
+
+    def _render(self, messages, tools, thinks):
+        if self.name == "harmony":
+            return render_harmony(messages)
+        return self.family.tokenizer.apply_chat_template(
+            messages,
+            tools=tools,
+            chat_template=self._template,
+            tokenize=False,
+            add_generation_prompt=messages == ASK,
+            enable_thinking=thinks,
+        )
+
+    def message(self, content="", calls=(), thoughts=THOUGHTS):
+        message = {"role": "assistant", "content": content}
+        if thoughts and self.row.thinks:
+            message |= dict.fromkeys(["reasoning", "reasoning_content", "thinking"], thoughts)
+        spelled = dict if self._template else json.dumps
+        for number, (name, arguments) in enumerate(calls):
+            function = {"name": name, "arguments": spelled(arguments)}
+            call = {"id": f"call{number}", "type": "function", "function": function}
+            message.setdefault("tool_calls", []).append(call)
+        return message
+
+
+def render_harmony(messages):
+    from vllm.entrypoints.openai.parser import harmony_utils as harmony
+
+    parts = harmony.parse_chat_inputs_to_harmony_messages(messages)
+    if "tool_calls" in messages[-1] or messages == ASK:
+        return harmony.get_encoding().decode(harmony.render_for_completion(parts))
+    # As a prompt, an answer would lose the thoughts before it.
+    text = "".join(harmony.get_encoding().decode(harmony.get_encoding().render(p)) for p in parts)
+    return text.removesuffix("<|end|>")
+
+
+@pytest.fixture(scope="module", params=CASES)
+def model(request, shared_tokenizer):
+    name, own = request.param
+    tokenizer = own and real_tokenizer(own)
+    return Model(name, *((tokenizer, vocabulary_of(tokenizer)) if own else shared_tokenizer))
+
+
+def test_it_is_recognised(model):
+    assert model.family.summary.startswith(f"calls: {model.row.parser}, enforced; thoughts: ")
+    assert model.family.thoughts or not model.row.thinks
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_thoughts_and_awkward_calls(model, choice):
+    calls = [("save", FIRST), ("save_all", {})] + [("save", ESCAPES)] * model.row.escapes
+    for some in [calls] if model.row.parallel else [[call] for call in calls]:
+        turn, text = model.turn(model.message(calls=some), TOOLS, tool_choice=choice)
+        assert turn.job.plan.format == "lark" and not turn.job.plan.withhold
+        assert turn.written(text) == (THOUGHTS * model.row.thinks, "", some)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [("save", FIRST | {"amount": 11}), ("save", FIRST | {"code": "x"}), ("save", {}), ("sav", {})],
+    ids=["maximum", "pattern", "required", "name"],
+)
+def test_a_bad_call_cannot_be_written(model, call):
+    turn, text = model.turn(model.message(calls=[call]), TOOLS)
+    assert turn.refused(text)
+
+
+@pytest.mark.parametrize("tools", [None, TOOLS], ids=["alone", "beside tools"])
+def test_a_schema_holds_after_the_thoughts(model, tools):
+    turn, text = model.turn(model.message(CITY), tools, **ANSWER)
+    thoughts = THOUGHTS * (THOUGHTS in text)
+    assert turn.written(text.rstrip()) == (thoughts, CITY, [])
+    assert turn.refused(text.replace('"Cork"', "7")).lstrip().startswith("7")
+
+
+@pytest.mark.parametrize("tools", [None, TOOLS], ids=["alone", "beside tools"])
+def test_free_text_is_read_apart_from_the_thoughts(model, tools):
+    turn, text = model.turn(model.message("It is [done]."), tools)
+    read = turn.written if tools else turn.read
+    assert read(text.rstrip()) == (THOUGHTS * (THOUGHTS in text), "It is [done].", [])
+
+
+def test_a_named_call_without_thoughts(model):
+    message = model.message(calls=[("save", FIRST)], thoughts="")
+    turn, text = model.turn(message, TOOLS, tool_choice=named("save"), reasoning_effort="none")
+    assert turn.written(text) == ("", "", [("save", FIRST)])
+
+
+SUMS = 'start: sum\nsum: INT | "(" sum "+" sum ")"\n%import common.INT\n%ignore " "'
+PATCH = 'start: "*** Begin" LF line+ "*** End" LF?\nline: ("+" | "-") /(.*)/ LF\n%import common.LF'
+WORDS = 'start: item+\nitem: /[a-z]+/ "s" | "(" start ")"'
+
+
+@pytest.mark.parametrize(
+    ("syntax", "definition", "good", "bad"),
+    [
+        ("lark", SUMS, "(1 + (22 +3))", "(1 + )"),
+        ("lark", PATCH, '*** Begin\n+say("é")\n-\n*** End', "*** Begin\n*** End"),
+        pytest.param("lark", WORDS, "(cats)dogs", "(cat)", marks=pytest.mark.long),
+        ("regex", r'\d+ "[a-z]*"', '12 "ab"', '12 "AB"'),
+    ],
+    ids=["recursive", "lines", "overlapping", "regex"],
+)
+def test_a_custom_tools_grammar(model, syntax, definition, good, bad):
+    grammar = {"type": "grammar", "grammar": {"syntax": syntax, "definition": definition}}
+    tools = [TOOLS[0], {"type": "custom", "custom": {"name": "run", "format": grammar}}]
+    texts = [
+        model.turn(model.message(calls=[("run", {"input": one})]), TOOLS) for one in (good, bad)
+    ]
+    (plain, good_text), (_, bad_text) = texts
+    if model.row.parser == "lfm2":  # Its template's single quotes are not offered here.
+        good_text, bad_text = (
+            text.partition("input=")[0]
+            + f"input={json.dumps(one, ensure_ascii=False)})]<|tool_call_end|>"
+            for text, one in ((good_text, good), (bad_text, bad))
+        )
+    turn = Turn(model.family, plain.prompt, tools=tools)
+    assert turn.written(good_text)[1:] == ("", [("run", good)])
+    assert turn.refused(bad_text)
+    # xgrammar takes over for overlapping terminals, and its XML has no `True`.
+    call = "save", {key: value for key, value in FIRST.items() if key != "urgent"}
+    assert turn.written(model.turn(model.message(calls=[call]), TOOLS)[1])[2] == [call]
