@@ -11,6 +11,7 @@ import numpy as np
 from triton_stencil.constraints.compile import checker, plan_constraint
 from triton_stencil.constraints.grammar.tokens import spell
 from triton_stencil.constraints.grammar.xml_values import NOTATIONS
+from triton_stencil.constraints.schema.notations import GEMMA, GEMMA_QUOTE
 from triton_stencil.constraints.types import Constraint
 from triton_stencil.errors import Violation
 from triton_stencil.matching.engines import empty_mask
@@ -104,6 +105,7 @@ def _markers(constraint: Constraint, vocabulary: Vocabulary) -> list[list[int]]:
     closings = [closing for name, (_, closing) in NOTATIONS.items() if name in constraint.source]
     # A string in XML ends only where markup follows its closing text.
     endings = [closing.partition("{")[0] + after for closing in closings for after in ("", "<")]
+    endings += [GEMMA_QUOTE] * (GEMMA in constraint.source)
     return markers + [spell(ending, vocabulary) for ending in endings]
 
 

@@ -33,6 +33,9 @@ SPECIALS = [token["token_str"] for token in Tekkenizer.DEPRECATED_SPECIAL_TOKENS
 SPECIALS += ["<think>", "</think>", "<tool_call>", "</tool_call>", "<|open|>", "<|close|>"]
 SPECIALS += ["<|sep|>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"]
 SPECIALS += ["<|plamo:tag|>", "<|python_tag|>"]
+SPECIALS += ["<|tool_call>", "<tool_call|>", '<|"|>', "<|tool_call_start|>", "<|tool_call_end|>"]
+SPECIALS += ["<|start|>", "<|end|>", "<|channel|>", "<|message|>", "<|constrain|>"]
+SPECIALS += ["<|python_start|>", "<|python_end|>"]
 TOKENS = [*(text.encode() for text in SPECIALS), *(bytes([byte]) for byte in range(256))]
 VOCABULARY = Vocabulary.from_table(TokenTable(TOKENS, range(len(SPECIALS)), SPECIALS.index("</s>")))
 TOKENIZER = SimpleNamespace(get_added_vocab=lambda: SPECIALS)
@@ -41,6 +44,7 @@ PARSERS = [
     *["hermes", "longcat", "llama3_json", "kimi_k2", "deepseek_v3", "deepseek_v31", "plamo3"],
     *["qwen3_coder", "mimo", "glm47", "hy_v4", "minimax_m2", "kimi_k3"],
     *["deepseek_v32", "deepseek_v4", "deepseek_v41"],
+    *["gemma4", "lfm2", "pythonic", "llama4_pythonic", "openai", "mistral"],
 ]
 SAVE = {
     "type": "object",
@@ -213,6 +217,11 @@ WRITTEN = {
     + elements('<｜DSML｜parameter name="{key}" string="{is_string}">{value}</｜DSML｜parameter>\n')
     + '</｜DSML｜invoke>\n<｜DSML｜invoke name="save_all">\n\n</｜DSML｜invoke>\n'
     "</｜DSML｜tool_calls>",
+    "gemma4": "Sure.<|tool_call>call:save{amount:" + f'{LONG},note:null,tags:[<|"|>{TAGS[0]}<|"|>,'
+    f'<|"|>}}<|"|>],text:<|"|>{TEXT}<|"|>,urgent:true}}<tool_call|>'
+    "<|tool_call>call:save_all{}<tool_call|><|tool_response>",
+    "lfm2": f"Sure.<|tool_call_start|>[save(text={TEXT!r}, amount={LONG}, tags={TAGS}, "
+    "note=None, urgent=True), save_all()]<|tool_call_end|>",
     "kimi_k3": "<|open|>response<|sep|>Sure.<|close|>response<|sep|><|open|>tools<|sep|>"
     '<|open|>call tool="save" index="1"<|sep|>'
     + elements('<|open|>argument key="{key}" type="{kind}"<|sep|>{value}<|close|>argument<|sep|>')
@@ -271,7 +280,7 @@ def test_whitespace_in_hermes_markup_decides_nothing(choice, text):
     assert allows(call_plan, text) and (content, len(calls)) == ("", text.count("<tool_call>"))
 
 
-@pytest.mark.parametrize("parser", ["hermes", "llama3_json", "deepseek_v4"])
+@pytest.mark.parametrize("parser", ["hermes", "llama3_json", "deepseek_v4", "gemma4", "lfm2"])
 def test_an_answer_beside_tools_is_content(parser):
     call_plan = plan(parser, answer=("json", '{"type": "object"}'))
     for text in ('{"name": "save"}', '{"name": "Bob", "parameters": {}}', '{"a": "<tool_call>"}'):
@@ -280,13 +289,42 @@ def test_an_answer_beside_tools_is_content(parser):
     assert values(plan(parser, answer=("choice", '["<", "\\n"]')), "<") == ("<", [])
 
 
+def test_only_a_list_of_calls_is_one_in_python():
+    call_plan = plan("llama4_pythonic")
+    for text in ("[save] it", "[1, 2]", "[save_all", "Call [save_all()]"):
+        assert allows(call_plan, text) and values(call_plan, text) == (text, [])
+    for text in ("\n[save_all()]", "<|python_start|>[save_all()]<|python_end|>"):
+        assert allows(call_plan, text) and values(call_plan, text) == ("", [("save_all", {})])
+    assert not allows(call_plan, "[save()]") and not allows(call_plan, "[other()]")
+
+
+def test_llamas_calls_may_give_their_type():
+    text = '<|python_tag|>{"type": "function", "name": "save_all", "parameters": {}}'
+    assert allows(plan("llama3_json"), text) and not allows(plan("llama3_json"), text[:-2] + "1}")
+    assert values(plan("llama3_json"), text) == ("", [("save_all", {})])
+
+
+@pytest.mark.parametrize(
+    "to",
+    [
+        " to=functions.save_all<|channel|>commentary json",
+        "<|channel|>commentary to=functions.save_all <|constrain|>json",
+        "<|channel|>analysis to=functions.save_all",
+    ],
+)
+def test_harmonys_headers_and_its_words_before_a_call(to):
+    text = f"<|channel|>commentary<|message|>Sure.<|end|><|start|>assistant{to}<|message|>{{}}"
+    assert allows(plan("openai"), text)
+    assert values(plan("openai"), text) == ("Sure.", [("save_all", {})])
+
+
 def test_free_text_is_kept_whole():
     text = "\n a <tool b <\n"
     assert values(plan("hermes"), text) == (text, [])
     assert values(plan("hermes"), f"a\n{hermes('save_all', '{}')}\nb")[0] == "a\nb"
 
 
-@pytest.mark.parametrize("parser", ["hermes", "qwen3_coder"])
+@pytest.mark.parametrize("parser", ["hermes", "qwen3_coder", "gemma4", "lfm2"])
 def test_a_long_number_in_a_schema_holds(parser):
     call_plan = plan(parser, "required", schemas={"f": EXACT}, parallel_tool_calls=False)
     assert values(call_plan, walker(call_plan.spec.constraint).walk())[1] == [("f", {"n": LONG})]

@@ -1,16 +1,20 @@
 """Each family on its real template: a turn that it renders is allowed, and is read back."""
 
 import json
-from operator import eq
 from importlib import import_module
+from operator import eq
 from typing import NamedTuple
 
 import pytest
+from mistral_common.protocol.instruct.chunk import ThinkChunk
+from mistral_common.protocol.instruct.messages import AssistantMessage
 
 from support.families import real_tokenizer, template
+from support.models import tiny_mistral
 from support.schemas import named, record, tool
 from support.turns import ASK, Turn, config, vocabulary_of
 from triton_stencil.chat.family import Family
+from triton_stencil.errors import InvalidRequest
 
 THOUGHTS = 'The user wants {"a": 1}, so\n\nI call save.'
 TEXT = 'He said "no" to <b>é & 日本</b>,\n  {twice}: [1] (12)'
@@ -100,7 +104,9 @@ class Model:
         """The request, and the text that the model is to write for this message."""
         thinks = fields.get("reasoning_effort") != "none"
         prompt, whole = (self._render(ASK + more, tools, thinks) for more in ([], [message]))
-        text = whole[next((n for n, same in enumerate(map(eq, prompt, whole)) if not same), len(prompt)) :]
+        text = whole[
+            next((n for n, same in enumerate(map(eq, prompt, whole)) if not same), len(prompt)) :
+        ]
         for end in (self.row.end, "<|return|>"):
             text = text.partition(end)[0]
         return Turn(self.family, prompt, tools=tools, **fields), text
@@ -189,7 +195,7 @@ def test_free_text_is_read_apart_from_the_thoughts(model, tools):
 def test_a_named_call_without_thoughts(model):
     message = model.message(calls=[("save", FIRST)], thoughts="")
     turn, text = model.turn(message, TOOLS, tool_choice=named("save"), reasoning_effort="none")
-    assert turn.written(text) == ("", "", [("save", FIRST)])
+    assert turn.written(text.rstrip()) == ("", "", [("save", FIRST)])
 
 
 SUMS = 'start: sum\nsum: INT | "(" sum "+" sum ")"\n%import common.INT\n%ignore " "'
@@ -226,3 +232,87 @@ def test_a_custom_tools_grammar(model, syntax, definition, good, bad):
     # xgrammar takes over for overlapping terminals, and its XML has no `True`.
     call = "save", {key: value for key, value in FIRST.items() if key != "urgent"}
     assert turn.written(model.turn(model.message(calls=[call]), TOOLS)[1])[2] == [call]
+
+
+@pytest.mark.parametrize("version", ["v13", pytest.param("v3", marks=pytest.mark.long)])
+def test_mistral_on_its_own_renderer(version, tmp_path):
+    from vllm.tokenizers.mistral import MistralTokenizer
+
+    tiny_mistral(tmp_path / "model", version)
+    tokenizer = MistralTokenizer.from_pretrained(tmp_path / "model")
+    family = Family.of(tokenizer, vocabulary_of(tokenizer), None, None, None)
+    calls = [("save", FIRST), ("save", ESCAPES), ("save_all", {})]
+    functions = [{"name": name, "arguments": json.dumps(one)} for name, one in calls]
+    thoughts = THOUGHTS * (version == "v13")
+    message = AssistantMessage(
+        content=[ThinkChunk(thinking=thoughts)] if thoughts else None,
+        tool_calls=[{"id": f"abcdefgh{n}", "function": one} for n, one in enumerate(functions)],
+    )
+    *tokens, _ = tokenizer.instruct.encode_assistant_message(message, False)
+    for choice in ("auto", "required"):
+        turn = Turn(family, "Hi", tools=TOOLS, tool_choice=choice)
+        assert turn.written(tokens) == (thoughts, "", calls)
+
+
+@pytest.mark.parametrize("own", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_llama_4_on_metas_encoder(own, shared_tokenizer):
+    from llama_models.datatypes import ToolCall, ToolPromptFormat
+    from llama_models.llama3.tool_utils import ToolUtils
+
+    parts = (real := real_tokenizer("llama4"), vocabulary_of(real)) if own else shared_tokenizer
+    family = Family.of(*parts, None, None, None, config(model_type="llama4"))
+    # The encoder escapes nothing, and writes an object as no parser reads it.
+    arguments = FIRST | {"text": "it's (é),\n[1]", "places": []}
+    call = ToolCall(call_id="", tool_name="save", arguments=arguments)
+    text = ToolUtils.encode_tool_call(call, ToolPromptFormat.python_list)
+    assert Turn(family, "Hi", tools=TOOLS).written(text) == ("", "", [("save", arguments)])
+
+
+def test_kimi_by_its_parsers_formats(shared_tokenizer):
+    """No package has Kimi's templates."""
+    k2 = Family.of(*shared_tokenizer, "</think><|tool_calls_section_begin|>", None, None)
+    call = "<|tool_calls_section_begin|><|tool_call_begin|>functions.save:0"
+    call += f"<|tool_call_argument_begin|>{json.dumps(FIRST)}<|tool_call_end|>"
+    for end in ("</think>", ""):
+        text = f"<think>{THOUGHTS}{end}{call}<|tool_calls_section_end|>"
+        assert Turn(k2, "Hi", tools=TOOLS).written(text) == (THOUGHTS, "", [("save", FIRST)])
+
+    k3 = Family.of(*shared_tokenizer, None, None, None, config(mode="kimi_k3"))
+    response, close = "<|open|>response<|sep|>", "<|close|>response<|sep|>"
+    call = '<|open|>tools<|sep|><|open|>call tool="save_all" index="1"<|sep|><|close|>call<|sep|>'
+    call += "<|close|>tools<|sep|><|close|>message<|sep|>"
+    for prompt, thoughts in (("<|open|>think<|sep|>", THOUGHTS), (response, "")):
+        lead = thoughts and f"{thoughts}<|close|>think<|sep|>{response}"
+        called = Turn(k3, prompt, tools=TOOLS).written(f"{lead}Sure.{close}{call}")
+        assert called == (thoughts, "Sure.", [("save_all", {})])
+        plain = Turn(k3, prompt).read(f"{lead}Sure.{close}<|close|>message<|sep|>")
+        assert plain == (thoughts, "Sure.", [])
+        assert Turn(k3, prompt, **ANSWER).written(f"{lead}{CITY}<|close|>") == (thoughts, CITY, [])
+        assert Turn(k3, prompt, tools=TOOLS, **ANSWER).written(lead + CITY) == (thoughts, CITY, [])
+
+
+@pytest.mark.parametrize(
+    ("prompt", "thoughts"), [("<think>a</think>One,", ""), ("<think>Well,", "two")]
+)
+def test_a_continued_message_may_be_inside_its_thoughts(shared_tokenizer, prompt, thoughts):
+    family = Family.of(*shared_tokenizer, template("qwen3"), None, None)
+    messages = [*ASK, {"role": "assistant", "content": "One,"}]
+    turn = Turn(family, prompt, messages=messages, continue_final_message=True)
+    assert turn.read("two") == (thoughts, "two" * (not thoughts), [])
+
+
+def test_what_cannot_be_served_is_refused_with_its_remedy(shared_tokenizer):
+    def family(template, parser=None):
+        return Family.of(*shared_tokenizer, template, parser, None)
+
+    with pytest.raises(InvalidRequest, match=r"Muse.*send text_input"):
+        family(template("muse_glimmer")).require_chat()
+    unknown = "{{ message.tool_calls }}"
+    assert "set tool_call_parser" in family(unknown).summary
+    with pytest.raises(InvalidRequest, match="tool_call_parser in model"):
+        Turn(family(unknown), "Hi", tools=TOOLS)
+    assert Turn(family(unknown), "Hi", tools=TOOLS, tool_choice="required").job.plan
+    assert Turn(family(unknown, "hermes"), "Hi", tools=TOOLS).job.plan
+    with pytest.raises(InvalidRequest, match="reasoning_parser in model"):
+        Turn(family("</my:think>"), "Hi<my:think>\n", **ANSWER)
+    assert Turn(family("</my:think>"), "Hi<my:think></my:think>", **ANSWER).job.plan

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from itertools import chain
 
 import pytest
@@ -56,3 +57,44 @@ def test_the_answer_is_what_the_matcher_constrained(pattern, texts, begun):
         _, answer = ThoughtSplitter(thinking, VOCABULARY).split(matcher.tokens[:-1])
         answers.add(VOCABULARY.text(answer))
     assert answers == texts
+
+
+A, B, C = b"abc"
+# As in Harmony: START a START opens the thoughts, END b closes them, and START c heads the answer.
+HEADED = Thinking(START, END, False, [[START, A]], after_end=[B], headers=[[START, C]])
+MARKUPS = {
+    "headers": HEADED,
+    "markup that the grammar shares": replace(HEADED, headers=()),
+    "a line break first": Thinking(START, END, False, [[], [*b"\n"]]),
+    "a call from the thoughts": Thinking(START, END, True, call=C, label=[A]),
+    "closed by the prompt": Thinking(START, END, False, closed=True),
+}
+GRAMMAR = 'start: ("\\n" | <think> "ac" | "c") "7" | "\\n"'
+
+
+@pytest.mark.parametrize("name", MARKUPS)
+def test_masks_rollbacks_and_the_reader_agree_on_any_markup(name):
+    plan = plan_constraint(Constraint("lark", GRAMMAR), VOCABULARY)
+    new_parser = compile_grammar(plan.format, plan.grammar, VOCABULARY)
+    thinking, rng, answers = MARKUPS[name], random.Random(name), set()
+    liked = [START, END, BLANK_LINE, EOS, *b"\n7abc"]
+    for _ in range(300):
+        matcher = ThinkingMatcher(thinking, new_parser(), VOCABULARY)
+        while not matcher.ended:
+            matcher.fill_mask(row := empty_mask(VOCABULARY))
+            allowed = [token for token in liked if token in allowed_tokens(row)]
+            assert set(matcher.forced_tokens()[:1]) <= set(allowed)
+            for token in liked:
+                assert matcher.consume(token) == (token in allowed), (matcher.tokens, token)
+                matcher.rollback(token in allowed)
+            assert matcher.consume(rng.choice(allowed))
+            if rng.random() < 0.1:
+                matcher.rollback(rng.randint(1, min(3, len(matcher.tokens))))
+        _, answer = ThoughtSplitter(thinking, VOCABULARY).split(matcher.tokens[:-1], last=True)
+        answers.add(VOCABULARY.text(answer))
+    assert answers == {b"\n7", b"<think>ac7", b"c7", b"\n"}
+
+
+def test_a_free_model_may_write_several_messages():
+    tokens = [START, C, *b"1", END, B, START, A, START, *b"2", END, B, START, C, *b"3", END, *b"x"]
+    assert ThoughtSplitter(HEADED, VOCABULARY).split(tokens, last=True) == ([*b"2"], [*b"13"])

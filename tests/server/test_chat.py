@@ -1,4 +1,5 @@
 import json
+import re
 from decimal import Decimal
 
 import jsonschema
@@ -6,7 +7,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from support.schemas import TICKET, TOOLS, assert_valid_calls, named, record, tool
-from support.server import MODEL, Refused
+from support.server import MODEL, Refused, wait_for
 
 CONVERSATION = [
     {"role": "system", "content": "Be brief."},
@@ -128,3 +129,42 @@ def test_tools_together_with_a_response_format(server, wants_call):
 def test_refusals(server, sampling, message):
     with pytest.raises(Refused, match=f"^INVALID_ARG: {message}"):
         server.chat("Hi", **sampling)
+
+
+SUM = {"syntax": "lark", "definition": 'start: DIGIT " + \\"" DIGIT\n%import common.DIGIT'}
+ADD = {"name": "add", "format": {"type": "grammar", "grammar": SUM}}
+MATHS = {"name": "maths", "tools": [{"type": "custom", "custom": ADD}]}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_custom_tool_in_a_namespace_beside_a_broken_tool(server, stream):
+    tools = [BROKEN, *TOOLS, {"type": "namespace", "namespace": MATHS}]
+    allowed = [named("b"), {"type": "namespace", "namespace": {"name": "maths"}}]
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": allowed}}
+    sampling = {"tools": tools, "tool_choice": choice, "parallel_tool_calls": False}
+    chunks = server.responses(None, sampling | {"messages": CONVERSATION}, stream=stream)
+    call, *rest = [entry for chunk in chunks for entry in json.loads(chunk["tool_calls"][0])]
+    call["custom"]["input"] += "".join(entry["custom"]["input"] for entry in rest)
+    assert (call["type"], call["custom"]["name"], call["custom"]["namespace"]) == (
+        "custom",
+        "add",
+        "maths",
+    )
+    assert re.fullmatch(r'\d \+ "\d', call["custom"]["input"])
+    wait_for(lambda: server.log.read_text().count("The tool 'b' is left out") == 1)
+
+    turns = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "9"}]
+    assert server.generate(None, {"messages": CONVERSATION + turns, "max_tokens": 1})
+
+
+def test_the_final_message_is_continued(server):
+    messages = [{"role": "user", "content": "Count to five."}]
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    prompt = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    messages.append({"role": "assistant", "content": "One, two,"})
+    sampling = {"temperature": 0, "max_tokens": 4}
+    answer = server.generate(
+        None, sampling | {"messages": messages, "continue_final_message": True}
+    )
+    assert answer["text_output"] == server.text(prompt + "One, two,", **sampling)
+    assert "three" in answer["text_output"]

@@ -22,6 +22,7 @@ from triton_stencil.constraints.schema.objects import ObjectWriter, UnnamedMembe
 from triton_stencil.constraints.schema.reader import SchemaReader
 from triton_stencil.constraints.schema.shapes import (
     LiteralName,
+    Number,
     Object,
     SchemaNode,
     SchemaPath,
@@ -151,7 +152,11 @@ class _LiteralWriter(SchemaWriter):
     def _scalar(self, shape: Shape, place: SchemaPath) -> str:
         if isinstance(shape, LiteralName):
             return self.grammar.terminal(one_of(spellings(shape.text)))
-        return super()._scalar(shape, place)
+        symbol = super()._scalar(shape, place)
+        if isinstance(shape, Number) and symbol != DEAD and symbol not in self.outlined:
+            # Nothing respells these notations, and a client expects 5 for an integer, not 5.0.
+            return self.grammar.terminal(self.grammar.plain[symbol])
+        return symbol
 
     def _string(self, shape: String, place: SchemaPath) -> str:
         return self._quoted(shape)

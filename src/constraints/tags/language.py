@@ -263,8 +263,10 @@ class TagLanguage:
         first, *others = self._pieces(trigger)
         if first in self._specials:
             return tree.sequence([text_without(marks), self._literal(trigger)])
-        if others:  # As in DeepSeek's <｜DSML｜tool_calls>, where only ｜DSML｜ is a token.
-            lead = tree.both([tree.sequence([tree.ANY_TEXT, tree.literal(first)]), text_without(marks)])
+        if others:  # A special token in the middle, as DeepSeek has.
+            lead = tree.both(
+                [tree.sequence([tree.ANY_TEXT, tree.literal(first)]), text_without(marks)]
+            )
             return tree.sequence([lead, self._literal("".join(others))])
         return text_until(trigger, marks)
 
