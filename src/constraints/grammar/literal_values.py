@@ -12,7 +12,7 @@ from triton_stencil.constraints.schema.notations import BARE_KEYS, GEMMA_QUOTE, 
 
 _compiled = cache(regex.compile)
 _SPACE = regex.compile(r"[ \t\r\n]*")
-_CHARACTER = regex.compile(r"(?s).")
+_MARK = regex.compile(r"[][(){},]")
 _QUOTE = regex.compile(f"""{regex.escape(GEMMA_QUOTE)}|['"]""")
 _COLON = regex.compile(r"[ \t\r\n]*[:=]")
 _WORD = regex.compile(r"[\w.+-]+")
@@ -47,7 +47,7 @@ def pass_literal(
                 raise CutOff
             emit(PYTHON_WORDS.get(word[0], word[0]))
         else:
-            mark = (yield from _take(cursor, _CHARACTER))[0]
+            mark = (yield from _take(cursor, _MARK))[0]
             if mark in "({[":
                 opened.append(mark)
             elif mark != ",":

@@ -73,7 +73,7 @@ def test_any_value_can_be_written_and_is_read_back(notation):
 
 SCHEMAS = [
     record(),
-    record(z={"enum": ["", "it's", 'a"b', 1, None]}, a={"type": "integer", "multipleOf": 7}),
+    record(z={"enum": ["", "it's", 'a"b', 1, None]}, a={"type": "integer", "multipleOf": 5}),
     record(
         s={"type": "string", "minLength": 2, "maxLength": 3}, d={"format": "date", "type": "string"}
     ),
@@ -97,6 +97,7 @@ SCHEMAS = [
 @pytest.mark.parametrize("schema", SCHEMAS, ids=range(len(SCHEMAS)))
 def test_all_that_can_be_written_fits_the_schema(schema, notation):
     writer, check = writer_of(schema, notation)
+    assert writer._plan.withhold == ("patternProperties" in schema)
     texts = [text for _ in range(15) if (text := writer.walk())]
     assert texts
     loose, _ = writer_of(schema, notation, engine="structural_tag")
