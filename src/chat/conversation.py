@@ -44,10 +44,6 @@ def check_images(chat: ChatFields) -> None:
     open_images([part.image_url.url for part in parts if part.image_url], "messages")
 
 
-def thinking_is_off(chat: ChatFields) -> bool:
-    return chat.thinking_is_off
-
-
 def _as_function_call(call: ToolCall) -> dict[str, Any]:
     if call.custom:
         arguments = json.dumps({KEY: call.custom.input}, ensure_ascii=False)

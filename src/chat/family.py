@@ -187,15 +187,6 @@ class Family:
             is_continued=chat.continue_final_message,
         )
 
-    def thinking(self, prompt: Sequence[int], may_begin: bool) -> Thinking | None:
-        """Whether the model thinks after this prompt, which may have opened or closed it."""
-        thoughts = self.thoughts
-        if thoughts is None:
-            return None
-        return thoughts.after(
-            prompt, may_begin=may_begin, may_call=False, is_constrained=True, is_continued=False
-        )
-
 
 def _first_spelled(
     candidates: list[ThoughtMarkup], vocabulary: Vocabulary, call: str
