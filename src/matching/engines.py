@@ -2,7 +2,6 @@
 
 import re
 import time
-from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -27,6 +26,8 @@ FORCED_BYTES = 64
 # With more tokens than this to choose from, a grammar that names tokens forces nothing.
 MAX_TRIED = 64
 _SAMPLES = 6
+# About what it costs to go on from a copy of an llguidance matcher: once, and for each token in it.
+COPY_SECONDS, COPY_TOKEN_SECONDS = 60e-6, 20e-9
 # In llguidance's forced bytes, this starts the number of a token.
 _TOKEN_MARK = b"\xff"
 # Each bit of an int32, which has a sign.
@@ -128,10 +129,10 @@ class LlguidanceParser:
         # The path as the matcher takes it, and its length at the start and after each token.
         self._spelled: list[int] = []
         self._ends = [0]
-        # How many tokens of the path the matcher has, and after which of them it has kept a mask.
-        self._fed = 0
-        self._masked_at: list[int] = []
-        # Where the matcher cannot be rolled back it is copied from this one, which makes no masks.
+        self._fed = 0  # How many tokens of the path the matcher has.
+        # After how many tokens it has made a mask that it keeps, and the seconds that each took.
+        self._masks: list[tuple[int, float]] = []
+        # It trails behind and makes no masks, so a copy of it has none.
         self._spare: LLMatcher | None = None
         self._spare_fed = 0
         self._forced: list[int] | None = None
@@ -155,8 +156,6 @@ class LlguidanceParser:
 
     def rollback(self, count: int) -> None:
         self._count, self._forced = self._count - count, None
-        if self._count < self._spare_fed:
-            self._spare, self._spare_fed = None, 0
 
     def _in_place(self) -> LLMatcher:
         """The matcher, with exactly the tokens that are consumed."""
@@ -172,36 +171,49 @@ class LlguidanceParser:
 
     def _go_back(self) -> None:
         """To the last consumed token, or to before it."""
-        # llguidance 1.7.6 keeps its last mask through a rollback, and gives it out again after
-        # other text of the same shape. Making an earlier mask again displaces it. A copy of the
-        # matcher would do too, but its cost grows with the text.
-        masked_at, kept = self._masked_at, self._count
-        is_stale = bool(masked_at) and masked_at[-1] > kept
-        if is_stale:
-            del masked_at[bisect_right(masked_at, kept) :]
-            kept = masked_at[-1] if masked_at else 0
-        undone = self._between(kept, self._fed)
-        if (masked_at or not is_stale) and self._grammar.irreversible.isdisjoint(undone):
-            self._matcher.rollback(len(undone))
-            if is_stale:
+        count, masks = self._count, self._masks
+        if self._spare and self._spare_fed > count:
+            self._spare_fed = count if self._undo(self._spare, count, self._spare_fed) else 0
+            self._spare = self._spare if self._spare_fed else None
+        if not masks or masks[-1][0] <= count:
+            if self._undo(self._matcher, count, self._fed):
+                self._fed = count
+                return
+        else:
+            # llguidance 1.7.6 keeps its last mask through a rollback, and gives it out again after
+            # other text of the same shape. Making an earlier mask again displaces it, and is
+            # mostly cheaper than a copy. After a quick last mask it tends to be quick as well.
+            last_seconds, most = masks[-1][1], COPY_SECONDS + COPY_TOKEN_SECONDS * count
+            while masks and masks[-1][0] > count:
+                masks.pop()
+            is_cheap = masks and min(masks[-1][1], last_seconds) < most
+            if is_cheap and self._undo(self._matcher, masks[-1][0], self._fed):
                 self._matcher.compute_bitmask()
-        elif not self._matcher.is_error():
+                self._fed = masks[-1][0]
+                return
+        if not self._matcher.is_error():
             self._spare = self._spare or self._start.deep_copy()
-            self._spare.consume_tokens(self._between(self._spare_fed, self._count))
-            self._matcher = self._spare.deep_copy()
-            kept = self._spare_fed = self._count
-        self._fed = kept
+            self._spare.consume_tokens(self._between(self._spare_fed, count))
+            self._matcher, self._spare_fed = self._spare.deep_copy(), count
+        self._fed = count
+
+    def _undo(self, matcher: LLMatcher, kept: int, fed: int) -> bool:
+        undone = self._between(kept, fed)
+        if is_reversible := self._grammar.irreversible.isdisjoint(undone):
+            matcher.rollback(len(undone))
+        return is_reversible
 
     def fill_mask(self, row: Any) -> None:
         if forced := self.forced_tokens(()):
             row.fill(0)
             allow(row, forced[0])
             return
-        matcher = self._in_place()
+        matcher, masks, started = self._in_place(), self._masks, time.perf_counter()
         matcher.unsafe_compute_mask_ptr(row.ctypes.data, row.nbytes)
+        seconds = time.perf_counter() - started
         is_kept = not (matcher.is_stopped() or matcher.compute_ff_bytes())
-        if is_kept and self._masked_at[-1:] != [self._count]:
-            self._masked_at.append(self._count)
+        if is_kept and not (masks and masks[-1][0] == self._count):
+            masks.append((self._count, seconds))
         self._allow_markup(row)
 
     def _allow_markup(self, row: Any) -> None:

@@ -1,6 +1,7 @@
 """A matcher's state depends on its tokens alone, and its work and memory do not on their number."""
 
 import json
+import math
 import sys
 import tracemalloc
 from random import Random
@@ -9,6 +10,7 @@ import pytest
 
 from triton_stencil.constraints.compile import plan_constraint
 from triton_stencil.constraints.types import Constraint
+from triton_stencil.matching import engines
 from triton_stencil.matching.engines import allowed_tokens, empty_mask
 from triton_stencil.matching.matcher import Matcher
 from triton_stencil.matching.parsers import compile_plan
@@ -20,6 +22,8 @@ TOKENS = [*(bytes([byte]) for byte in range(256)), *SPANS, b"<|eos|>"]
 VOCABULARY = Vocabulary.from_table(TokenTable(TOKENS, [len(TOKENS) - 1], len(TOKENS) - 1))
 # Few enough that members repeat.
 LIKED = [*b'ab12",:[]{}.0 ', *range(256, 256 + len(SPANS))]
+# To go back over a mask always by a copy, or never.
+COPY_COSTS = (-math.inf, math.inf)
 STR, INT = {"type": "string"}, {"type": "integer"}
 PAIR = {"properties": {"a": {"type": "boolean"}, "b": INT}, "required": ["a", "b"]}
 TAGS = [{"begin": "a1b", "content": {"type": "json_schema", "json_schema": PAIR}, "end": "bb"}]
@@ -68,15 +72,17 @@ def follow(matcher, tokens):
         Constraint("regex", "(ab|a1)+true(,1[ab]*)*"),
         # After either bracket the lexer is in the same state, but other tokens are allowed.
         Constraint("lark", 'start: ("[" WORD "]" | "{" WORD "}")+\nWORD: /"[ab]*"/'),
+        Constraint("lark", f'start: ("[" <[{TOKENS.index(b"ab")}]> /[12]+/ "]" | "{{}}")+'),
         TAGGED,
     ],
     ids=lambda constraint: constraint.source[:80],
 )
-def test_any_way_to_the_same_tokens_gives_the_same_state(constraint):
+def test_any_way_to_the_same_tokens_gives_the_same_state(constraint, monkeypatch):
     new_matcher = matchers(constraint)
     for seed in range(3):
         random, matcher = Random(seed), new_matcher()
         for _ in range(50):
+            monkeypatch.setattr(engines, "COPY_SECONDS", random.choice(COPY_COSTS))
             if matcher.tokens and random.random() < 0.3:
                 undone = matcher.tokens[-random.randint(1, 4) :]
                 matcher.rollback(len(undone))
@@ -87,7 +93,9 @@ def test_any_way_to_the_same_tokens_gives_the_same_state(constraint):
             any(map(matcher.consume, random.sample(LIKED, len(LIKED))))
 
 
-def test_a_mask_is_not_reused_after_a_rollback_to_text_of_the_same_shape():
+@pytest.mark.parametrize("cost", COPY_COSTS)
+def test_a_mask_is_not_reused_after_a_rollback_to_text_of_the_same_shape(cost, monkeypatch):
+    monkeypatch.setattr(engines, "COPY_SECONDS", cost)
     matcher = follow(matchers(of_json())(), b"[")
     state(matcher)
     for text, ending, other in ((b'{"a":"a', b'"}', b'"]'), (b'["a","a', b'"]', b'"}')):
@@ -138,7 +146,8 @@ def cost(matcher, tokens):
 
 
 @pytest.mark.parametrize("name", LONG_ANSWERS)
-def test_a_late_token_costs_no_more_than_an_early_one(name):
+def test_a_late_token_costs_no_more_than_an_early_one(name, monkeypatch):
+    monkeypatch.setattr(engines, "COPY_SECONDS", math.inf)
     constraint, text = LONG_ANSWERS[name]
     tokens = text.encode()
     matcher = follow(matchers(constraint)(), tokens[:100])
