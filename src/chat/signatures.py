@@ -33,12 +33,14 @@ class Signature:
         if not _NAME.fullmatch(tool.name):
             raise InvalidRequest(f"{tool.field}/name: use only letters, digits, _ . : and -")
         if isinstance(definition, Custom):
-            text = {"type": "string", "description": _described(definition.format.grammar)}
+            text = {"type": "string", "description": "The tool's input, as plain text."}
             return cls(tool, NO_PARAMETERS | {"properties": {KEY: text}, "required": [KEY]})
         if definition.parameters is None:
             return cls(tool, None)
         schema = exact_json.loads(definition.parameters)
         schema = schema if definition.strict else as_meant(schema)
+        if isinstance(schema, dict) and schema.get("type") in (["object"], ["object", "null"]):
+            schema["type"] = "object"
         if not isinstance(schema, dict) or schema.get("type", "object") != "object":
             raise InvalidRequest(f'{tool.field}/parameters: must be a schema with "type": "object"')
         return cls(tool, schema)
@@ -68,7 +70,11 @@ class Signature:
     def for_template(self) -> dict[str, Any]:
         """A chat template's `tojson` cannot write a `Decimal`, so this has floats."""
         definition, namespace = self.tool.definition, self.tool.namespace
-        texts = [namespace.description if namespace else None, definition.description]
+        texts = [
+            namespace.description if namespace else None,
+            definition.description,
+            _described(self.grammar),
+        ]
         fields = {
             "name": self.tool.name,
             "description": "\n\n".join(filter(None, texts)) or definition.description,
@@ -82,6 +88,6 @@ class Signature:
 def _described(grammar: InputGrammar | None) -> str:
     """The model needs the grammar too, or it would be forced into text that it did not mean."""
     if grammar is None:
-        return "The tool's input, as free text."
+        return ""
     kind = "Lark grammar" if grammar.syntax == "lark" else "regular expression"
-    return f"The tool's input. It must match this {kind}:\n{grammar.definition}"
+    return f"The {KEY} must match this {kind}:\n{grammar.definition}"

@@ -13,10 +13,10 @@ from triton_stencil.request.fields import (
     Fields,
     decoded,
 )
-from triton_stencil.request.tools import MAX_TOOLS as MAX_TOOLS
+from triton_stencil.request.open_fields import FEW_FOREIGN_KEYS, OpenFields
 from triton_stencil.request.tools import (
+    MAX_TOOLS,
     OfferedTool,
-    OpenFields,
     Tool,
     ToolChoice,
     ToolName,
@@ -194,6 +194,7 @@ Messages = Annotated[
     FAIL_FAST,
     BeforeValidator(_within_part_limit),
     OR_JSON_TEXT,
+    FEW_FOREIGN_KEYS,
 ]
 
 
@@ -207,8 +208,15 @@ class ChatFields(Fields):
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
         None
     )
-    tools: Annotated[list[Tool], Field(max_length=MAX_TOOLS), FAIL_FAST, OR_JSON_TEXT] | None = None
-    tool_choice: Annotated[ToolChoice, BeforeValidator(_as_choice)] = ToolChoice(type="auto")
+    tools: (
+        Annotated[
+            list[Tool], Field(max_length=MAX_TOOLS), FAIL_FAST, OR_JSON_TEXT, FEW_FOREIGN_KEYS
+        ]
+        | None
+    ) = None
+    tool_choice: Annotated[ToolChoice, BeforeValidator(_as_choice), FEW_FOREIGN_KEYS] = ToolChoice(
+        type="auto"
+    )
     parallel_tool_calls: Boolean = True
     # As in vLLM, but that continuing a message turns the generation prompt off by itself.
     add_generation_prompt: Boolean | None = None

@@ -1,45 +1,19 @@
 """Tools and `tool_choice`, in the shapes of Chat Completions or the flat ones of Responses."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
-from triton_stencil.request.fields import FAIL_FAST, Boolean, Fields, decoded, nearest_key, quoted
+from triton_stencil.request.fields import FAIL_FAST, Boolean, Fields, decoded, quoted
+from triton_stencil.request.open_fields import OpenFields
 from triton_stencil.request.spellings import Document
 
 MAX_TOOLS = 512
-MAX_OTHER_KEYS = 32
 # Between a namespace and a tool, in the name that the model sees. It is vLLM's choice too.
 NAMESPACE_SEPARATOR = "__"
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=256)]
-
-
-class OpenFields(Fields):
-    """An object on which other providers' keys are ignored. A near miss of ours is refused."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _clean(cls, value: Any) -> Any:
-        if isinstance(value := cls._respelled(decoded(value)), dict):
-            others = value.keys() - cls._known_keys()
-            if len(others) > MAX_OTHER_KEYS:
-                raise ValueError(f"has {len(others):,} unknown keys; leave them out")
-            foreign = {key for key in others if not _is_near(key, cls._known_keys())}
-            value = {key: item for key, item in value.items() if key not in foreign}
-        return super()._clean(value)  # type: ignore[operator]
-
-    @classmethod
-    def _respelled(cls, value: Any) -> Any:
-        """The object in the spelling that the fields have."""
-        return value
-
-
-@lru_cache(maxsize=1024)
-def _is_near(key: str, known: tuple[str, ...]) -> bool:
-    return nearest_key(key, known) is not None
 
 
 class Tagged(OpenFields):

@@ -163,6 +163,7 @@ def custom(syntax, definition):
         ),
         ({"tools": [custom("regex", "(")]}, "tools/0/custom/format/grammar/definition"),
         ({"tools": [custom("lark", "start: %json {}")]}, "remove %json"),
+        ({"messages": [ASK[0] | {f"x{n}": 1} for n in range(1001)]}, "1,000 unknown keys"),
         ({"tools": [DOCS, tool("docs__get_time")]}, "same name"),
         ({"tools": TOOLS, "tool_choice": {"type": "allowed_tools", "tools": [named("x")]}}, "'x'"),
         ({"continue_final_message": True, "add_generation_prompt": True}, "cannot go with"),

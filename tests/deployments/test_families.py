@@ -65,7 +65,7 @@ def pushed(family, tokenizer):
         tokens = [tokenizer.encode(text, add_special_tokens=False)[0] for text in texts]
         bias = {token: 3.9 - place / 2 for place, token in enumerate(tokens)}
         penalties = {"frequency_penalty": 2, "presence_penalty": 2}
-        return {"logit_bias": bias, "temperature": 0, "max_tokens": 150} | penalties
+        return {"logit_bias": bias, "temperature": 0, "max_tokens": 600} | penalties
 
     return sampling
 
