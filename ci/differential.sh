@@ -28,6 +28,11 @@ if PYTHONPATH=tests python -c 'from support.engines import RUNNERS; exit("v1" no
 fi
 compare python v2 sync
 compare python v2 async
+recurrent=(indented "replaced tokens" "cached answers" preemption "block ends" --cache dense)
+compare python v2 async --random granitemoehybrid "${recurrent[@]}"
+compare python v2 async --random lfm2 "${recurrent[@]}"
+compare python v2 async --random qwen3_5_text "${recurrent[@]}" --dtype bfloat16 # It has no float32.
+compare python v2 async --random llama --stages 2 schema indented "replaced tokens" cancellation
 
 if [ $# -gt 0 ]; then
   python ci/releases.py --keep "$1" --build-only 0.36.0

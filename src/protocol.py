@@ -36,7 +36,10 @@ class Feature(StrEnum):
     # Under async scheduling, a request's next step may have begun by the time that it jumps.
     EARLY_JUMPS = "jumps past a step in flight"
     DRAFTS = "drafts"
-    ASYNC_DRAFTS = "drafts under async scheduling"
+    FORKS = "several drafts for one place"
+    # Under async scheduling, a request that expects to jump or draft is left out of the next step.
+    SITTING_OUT = "sitting out a step"
+    TAILS = "jumps that send only new tokens"
     FEW_LOGITS = "logits for allowed tokens only"
     LARGE_PROMPTS = "threads of their own for large prompts"
     SHARED_PARAMS = "sampling parameters without a deep copy"

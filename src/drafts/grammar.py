@@ -1,27 +1,24 @@
-"""What a guess may ask of a request's grammar."""
+"""What the drafter may ask of a request's grammar."""
 
 from typing import Any, Protocol
 
 from triton_stencil.matching.matcher import Matcher
+from triton_stencil.matching.plan import Plan
 from triton_stencil.matching.spelling.parser import JsonParser
 
 
 class GrammarView(Protocol):
     """Whoever advances it for a look ahead rolls it back."""
 
+    plan: Plan
     matcher: Matcher
     json: JsonParser | None
-    # The schema's keys in their declared order.
-    keys: tuple[str, ...]
 
     def consume_prefix(self, tokens: list[int]) -> int:
         """Advance over as many of `tokens` as fit, and return their number."""
 
     def consume_forced(self, limit: int) -> list[int]:
         """Advance over the tokens that must come next, and return them."""
-
-    def validate_tokens(self, tokens: list[int]) -> list[int]:
-        """The longest start of `tokens` that fits."""
 
     def rollback(self, num_tokens: int) -> None: ...
 

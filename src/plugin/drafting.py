@@ -1,114 +1,112 @@
 """Has the model verify guessed tokens, in the step that it was going to take anyway.
 
-Each draft becomes a probe: a one-step request that shares the real one's KV blocks and starts
-where the draft would leave it. A layer writes the KV of a whole step before it attends, which
-prefix caching relies on too, so a probe sees the drafts before it. Every row is sampled by the
-request's own parameters, and a probe's token counts only if the row before it sampled the guess.
-The output distribution is therefore that of plain decoding.
+Each draft becomes a probe. Every row is sampled by the request's own parameters, and a probe's
+token counts only if the row before it sampled the guess. The output distribution is therefore that
+of plain decoding.
 """
 
-import dataclasses
 import itertools
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from vllm.v1.request import RequestStatus
 
-from triton_stencil.drafts.costs import MAX_REQUESTS
-from triton_stencil.drafts.drafter import Draft, Drafter
-from triton_stencil.drafts.guesses import Guesser
+from triton_stencil.drafts.drafter import Draft, Drafter, Room
+from triton_stencil.drafts.memory import Memory
 from triton_stencil.plugin import scheduling
 from triton_stencil.plugin.grammars import grammar_of, log_fault
-from triton_stencil.plugin.jump import JumpForward, samples_next
+from triton_stencil.plugin.jump import can_jump, can_send_again, samples_next
+from triton_stencil.plugin.pacing import Pacing
+from triton_stencil.plugin.probes import Probes
 from triton_stencil.plugin.views import GrammarOutput, ModelRunnerOutput, Request, SchedulerOutput
 from triton_stencil.protocol import Feature
 
-MAX_PROBES = 16
-# Each probe is sent with its whole context. This bounds their sum in a step.
-CONTEXT_BUDGET = 65536
+# For one request in one step.
+MAX_PROBES = 32
+MAX_TOKENS = 256
+# Nothing is guessed under a load at which even a draft with this chance would not pay.
+GOOD_CHANCE = 0.8
 
 
-@dataclass
-class Probe:
-    id: str
-    tokens: Draft
+class Drafting(Pacing):
+    memory: Memory
 
-
-class Drafting(JumpForward):
     def __init__(self, **arguments: Any) -> None:
         # None for a request whose guessing has raised an exception.
         self._drafters: dict[str, Drafter | None] = {}
         # By step, then by request.
-        self._probes: dict[int, dict[str, list[Probe]]] = {}
-        self._probe_numbers = itertools.count()
+        self._probes: dict[int, dict[str, Probes]] = {}
         super().__init__(**arguments)
 
     def finish_scheduling(self, step: SchedulerOutput) -> None:
-        drafted = self._draft(step) if self._may_draft() else {}
+        trees = self._draft(step) if Feature.DRAFTS in self.features else {}
+        if trees and self.can_wait() and not self.waiting_pays():
+            # While the engine runs ahead, a request with drafts misses the next step.
+            trees = {id: tree for id, tree in trees.items() if self.gain(self.requests[id]) > 1}
+        trees = {id: tree for id, tree in trees.items() if self._reserve(id, tree, step)}
         super().finish_scheduling(step)
-        if drafted:
-            self._probes[id(step)] = drafted
-        for request_id, probes in drafted.items():
-            self._schedule(self.requests[request_id], probes, step)
+        if trees:
+            self._probes[id(step)] = {id: self._send(id, tree, step) for id, tree in trees.items()}
 
-    def _may_draft(self) -> bool:
-        if Feature.DRAFTS not in self.features or len(self.running) > MAX_REQUESTS:
-            return False
-        # A request with drafts has to wait for their outcome, so draft only if all wait anyway.
-        return not self.vllm_config.scheduler_config.async_scheduling or self.all_expect_jumps()
-
-    def _draft(self, step: SchedulerOutput) -> dict[str, list[Probe]]:
-        drafted = {}
-        tokens, context = self.room_in_step(step), CONTEXT_BUDGET
-        rows = self.max_num_running_reqs - len(self.running)
-        for place, request_id in enumerate(step.num_scheduled_tokens):
-            request = self.requests[request_id]
-            if request.sampling_params is None or request.has_encoder_inputs:
-                continue
-            if not samples_next(request, step):
-                continue
+    def _draft(self, step: SchedulerOutput) -> dict[str, Draft]:
+        if not self.prices.draft_pays(GOOD_CHANCE, 1):
+            self.outlooks.clear()
+            return {}
+        trees = {}
+        scheduled = (self.requests[request_id] for request_id in step.num_scheduled_tokens)
+        ready = [r for r in scheduled if _can_draft(r) and samples_next(r, step)]
+        rows, tokens = self.max_num_running_reqs - len(self.running), self.room_in_step(step)
+        block_size = self.block_size if self._can_fork(len(ready)) else None
+        for place, request in enumerate(ready):
             # A fair share, since a request that is left without drafts holds up the rest.
-            sharing = len(step.num_scheduled_tokens) - place
-            most = min(MAX_PROBES, rows // sharing, context // sharing // request.num_tokens)
-            drafts = self._guess(request, most, min(tokens, self.room_in_request(request) - 1))
-            count = sum(map(len, drafts))
-            blocks = self._count_blocks(request) if drafts else 0
-            if drafts and self.reserve(request, step, count):
-                if self._count_blocks(request) != blocks:
-                    self.out_of_date.add(request_id)
-                drafted[request_id] = [
-                    Probe(f"stencil-probe-{next(self._probe_numbers)}", draft) for draft in drafts
-                ]
-                tokens, rows = tokens - count, rows - len(drafts)
-                context -= len(drafts) * request.num_tokens
-        return drafted
+            most_rows = min(MAX_PROBES, rows // (len(ready) - place))
+            most_tokens = min(MAX_TOKENS, tokens)
+            end = request.num_tokens + self.room_in_request(request) - 1
+            room = Room(most_rows, most_tokens, end, block_size)
+            if (tree := self._grow(request, room)) and tree.children:
+                trees[request.request_id] = tree
+                rows, tokens = rows - most_rows + room.rows, tokens - most_tokens + room.tokens
+        return trees
 
-    def _count_blocks(self, request: Request) -> int:
-        return sum(map(len, self.kv_cache_manager.get_blocks(request.request_id).blocks))
+    def _can_fork(self, requests: int) -> bool:
+        """Whether every probe could have spare blocks of its own."""
+        if Feature.FORKS not in self.features:
+            return False
+        most = requests * (MAX_PROBES + 2 * (1 + MAX_TOKENS // self.block_size))
+        return self.kv_cache_manager.block_pool.get_num_free_blocks() >= most
 
-    def _guess(self, request: Request, most: int, room: int) -> list[Draft]:
+    def _grow(self, request: Request, room: Room) -> Draft | None:
         with self._guessing(request):
-            if request.request_id not in self._drafters:
-                self._drafters[request.request_id] = self._new_drafter(request)
-            if drafter := self._drafters[request.request_id]:
-                return drafter.chain(request.output_token_ids, most, room, len(self.running))
-        return []
+            if drafter := self._drafter(request):
+                tree = drafter.look()
+                prices = self.prices.with_context(request.num_tokens, self.takes_tails(request))
+                drafter.grow(tree, room, prices)
+                self.outlooks[request.request_id] = sum(d.chance for d in tree.descendants())
+                return tree
+        return None
 
-    def _new_drafter(self, request: Request) -> Drafter:
-        grammar = grammar_of(request)
-        if grammar:
-            grammar.mask()  # llguidance applies its step limits only from its first mask on.
-        guesser = Guesser(self.vocabulary, request.prompt_token_ids, grammar)
-        model_tokens = self.vllm_config.model_config.get_vocab_size()
-        return Drafter(guesser, grammar, model_tokens, request.sampling_params.logprobs is None)
+    def _look_ahead(self, request: Request) -> None:
+        """For a request that runs ahead: would drafts save more than the step that they cost?"""
+        with self._guessing(request):
+            if drafter := self._drafter(request):
+                # The token being guessed is in flight already. Later ones are taken to be alike.
+                chance = drafter.look().best_chance()
+                self.outlooks[request.request_id] = chance**2 / (1.05 - chance)
+
+    def _drafter(self, request: Request) -> Drafter | None:
+        if request.request_id not in self._drafters:
+            self._drafters[request.request_id] = self.memory.drafter(
+                request.prompt_token_ids, grammar_of(request), request.cache_salt, can_jump(request)
+            )
+        if drafter := self._drafters[request.request_id]:
+            drafter.catch_up(request.output_token_ids)
+        return drafter
 
     @contextmanager
     def _guessing(self, request: Request) -> Iterator[None]:
-        """Puts the grammar back afterwards. An exception only ends this request's drafts."""
+        """An exception only ends this request's drafts, with its grammar put back."""
         grammar = grammar_of(request)
         place = len(grammar.matcher.tokens) if grammar else 0
         try:
@@ -116,73 +114,105 @@ class Drafting(JumpForward):
         except Exception as error:
             log_fault("A request goes on without drafts", error)
             self._drafters[request.request_id] = None
-        if grammar:
-            grammar.rollback(len(grammar.matcher.tokens) - place)
+            self.outlooks.pop(request.request_id, None)
+            if grammar:
+                grammar.rollback(len(grammar.matcher.tokens) - place)
 
-    def _schedule(self, request: Request, probes: list[Probe], step: SchedulerOutput) -> None:
-        data = scheduling.as_new_request(self, request)
-        for probe in probes:
-            data = dataclasses.replace(
-                data,
-                req_id=probe.id,
-                num_computed_tokens=len(data.prefill_token_ids),
-                prefill_token_ids=data.prefill_token_ids + probe.tokens,
-            )
-            step.scheduled_new_reqs.append(data)
-            step.num_scheduled_tokens[probe.id] = len(probe.tokens)
-            step.total_num_scheduled_tokens += len(probe.tokens)
-            self.finished_req_ids.add(probe.id)  # The next step tells the worker to forget it.
-        request.next_decode_eligible_step = sys.maxsize  # It sits out until this step is back.
-        self.counters.tokens_drafted += len(probes)
+    def _reserve(self, request_id: str, tree: Draft, step: SchedulerOutput) -> bool:
+        """Find slots in the request's own blocks for the drafts that do not fork."""
+        request, tokens = self.requests[request_id], 0
+        while tree.children:
+            tree = tree.children[0]
+            tokens += len(tree.tokens)
+        blocks = self._count_blocks(request)
+        if not self.reserve(request, step, tokens):
+            return False
+        if self._count_blocks(request) != blocks:
+            self.send_again(request, request.num_tokens)
+        return True
+
+    def _count_blocks(self, request: Request) -> int:
+        return sum(map(len, self.kv_cache_manager.get_blocks(request.request_id).blocks))
+
+    def _send(self, request_id: str, tree: Draft, step: SchedulerOutput) -> Probes:
+        request = self.requests[request_id]
+        probes, data = Probes(tree), self.as_new_request(request, request.num_tokens)
+        probes.send(step, data, self.kv_cache_manager.block_pool, self.block_size)
+        self.finished_req_ids.update(probes.ids.values())  # The next step has a worker forget them.
+        self.held.add(request_id)
+        self.counters.tokens_drafted += len(probes.ids)
+        return probes
 
     def get_grammar_bitmask(self, step: SchedulerOutput) -> GrammarOutput | None:
-        # The forward pass has begun by now, so the probes' masks are computed alongside it.
         masks = super().get_grammar_bitmask(step)
-        ids, rows = [], []
-        for request_id, probes in self._probes.get(id(step), {}).items():
-            if (request := self.requests.get(request_id)) and (grammar := grammar_of(request)):
-                ids += [probe.id for probe in probes]
-                rows += grammar.masks_after([probe.tokens for probe in probes])
-        return scheduling.with_more_masks(masks, ids, rows) if masks and ids else masks
+        rows = {
+            probe: draft.place.mask
+            for probes in self._probes.get(id(step), {}).values()
+            for draft, probe in probes.ids.items()
+            if draft.place.mask is not None
+        }
+        return scheduling.with_more_masks(masks, rows) if masks and rows else masks
 
     def update_from_output(self, step: SchedulerOutput, result: ModelRunnerOutput) -> Any:
-        rows_used = {}
-        for request_id, probes in self._probes.pop(id(step), {}).items():
-            if request := self.requests.get(request_id):
-                request.next_decode_eligible_step = 0
-                if request.status == RequestStatus.RUNNING and not scheduling.is_stale(request):
-                    rows = self._verify(request, probes, result)
-                    rows_used[rows[0]] = rows
+        rows_used, drafted = {}, self._probes.pop(id(step), {})
+        row_of = {id: row for row, id in enumerate(result.req_ids)} if drafted else {}
+        for request_id, probes in drafted.items():
+            self.held.discard(request_id)
+            if probes.spare_blocks:
+                self.kv_cache_manager.block_pool.free_blocks(probes.spare_blocks)
+            request = self.requests.get(request_id)
+            runs = request and request.status == RequestStatus.RUNNING
+            if request and runs and not scheduling.is_stale(request):
+                rows_used[row_of[request_id]] = self._verify(request, probes, result, row_of)
         if rows_used and result.logprobs is not None:
             result.logprobs = _gather_logprobs(result.logprobs, rows_used)
-        return super().update_from_output(step, result)
+        outputs = super().update_from_output(step, result)
+        if Feature.DRAFTS in self.features and self.prices.draft_pays(GOOD_CHANCE, 1):
+            for request in self.running:
+                runs_ahead = request.num_output_placeholders and request.request_id not in self.held
+                if runs_ahead and _can_draft(request):
+                    self._look_ahead(request)
+        return outputs
 
     def _verify(
-        self, request: Request, probes: list[Probe], result: ModelRunnerOutput
+        self, request: Request, probes: Probes, result: ModelRunnerOutput, row_of: dict[str, int]
     ) -> list[int]:
         """Give the request the tokens of the probes that held, and return the rows they are in."""
-        rows = [result.req_ids.index(id) for id in (request.request_id, *(p.id for p in probes))]
-        sampled = [result.sampled_token_ids[row][0] for row in rows]
-        tokens, accepted = sampled[:1], 0
-        while accepted < len(probes) and tokens[-1] == probes[accepted].tokens[0]:
-            forced = probes[accepted].tokens[1:]
-            accepted += 1
-            tokens += [*forced, sampled[accepted]]
+        sampled, void = result.sampled_token_ids, dict(probes.ids)
+        rows = [row_of[request.request_id]]
+        tokens, parent, computed, is_forked = sampled[rows[0]][:1], probes.root, 0, False
+        while draft := parent.child(tokens[-1]):
+            rows.append(row_of[void.pop(draft)])
+            tokens += [*draft.tokens[1:], sampled[rows[-1]][0]]
+            # The KV of a fork is not in the request's blocks, so the next step computes it again.
+            is_forked |= draft is not parent.children[0]
+            computed += 0 if is_forked else len(draft.tokens)
             self.counters.drafts_accepted += 1
-            self.counters.tokens_jumped += len(forced)
-            self.out_of_date.add(request.request_id)
+            self.counters.tokens_jumped += len(draft.tokens) - 1
+            parent = draft
         with self._guessing(request):
             if drafter := self._drafters[request.request_id]:
-                drafter.learn([probe.tokens for probe in probes], sampled[1:], accepted)
-        result.sampled_token_ids[rows[0]] = tokens
-        request.num_computed_tokens += len(tokens) - 1
-        if request.num_output_placeholders:
-            request.num_output_placeholders += len(tokens) - 1
-        return rows[: accepted + 1]
+                for draft, probe in void.items():
+                    drafter.rehearse(draft, sampled[row_of[probe]][0])
+        if len(tokens) > 1:
+            self.send_again(request, request.num_tokens)
+            sampled[rows[0]] = tokens
+            request.num_computed_tokens += computed
+            if request.num_output_placeholders:
+                request.num_output_placeholders += len(tokens) - 1
+        return rows
 
     def _free_request(self, request: Request, *args: Any, **kwargs: Any) -> Any:
+        with self._guessing(request):
+            if drafter := self._drafters.get(request.request_id):
+                drafter.catch_up(request.output_token_ids)
+                drafter.finish()
         self._drafters.pop(request.request_id, None)
         return super()._free_request(request, *args, **kwargs)
+
+
+def _can_draft(request: Request) -> bool:
+    return can_send_again(request) and not request.has_encoder_inputs
 
 
 def _gather_logprobs(logprobs: Any, rows_used: dict[int, list[int]]) -> Any:

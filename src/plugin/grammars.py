@@ -1,8 +1,7 @@
 """A request's grammar, as vLLM and the scheduler's mixins see it. Its faults end no engine."""
 
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from vllm.logger import init_logger
@@ -24,13 +23,28 @@ def log_fault(consequence: str, error: Exception) -> None:
     logger.error("%s: %s\n%s", consequence, type(error).__name__, frames)
 
 
+class _Contained:
+    """An exception in this block would end the engine. It goes to `handle` instead."""
+
+    def __init__(self, handle: Callable[[Exception], None]) -> None:
+        self._handle = handle
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> bool:
+        if isinstance(error, Exception):
+            self._handle(error)
+        return isinstance(error, Exception)
+
+
 class RequestGrammar:
     """A matcher behind vLLM's `StructuredOutputGrammar` interface."""
 
     def __init__(self, matcher: Matcher, plan: Plan, canonical: bool, width: int) -> None:
         self.matcher = matcher
         self._width = width
-        self.keys = plan.keys
+        self.plan = plan
         self.json = matcher.parser if isinstance(matcher.parser, JsonParser) else None
         # How many of the matcher's tokens an earlier request wrote. They are in this one's prompt.
         self.inherited = 0
@@ -45,22 +59,17 @@ class RequestGrammar:
         self._masked_at = -1
         self.on_failure: Callable[[], object] = lambda: None
 
-    @contextmanager
-    def _contained(self) -> Iterator[None]:
-        """An exception here would end the engine. This makes it end only the request."""
-        try:
-            yield
-        except Exception as error:
-            self._fault = type(error).__name__
-            log_fault("A request's grammar has failed", error)
-            self.on_failure()
+    def _fail(self, error: Exception) -> None:
+        self._fault = type(error).__name__
+        log_fault("A request's grammar has failed", error)
+        self.on_failure()
 
     def has_ended(self) -> bool:
         """Whether the answer is whole. After a fault the matcher's word for it does not count."""
         return self.matcher.ended and not self._fault
 
     def must_end(self) -> bool:
-        with self._contained():
+        with _Contained(self._fail):
             return self.matcher.forced_tokens() == [self.matcher.vocabulary.eos]
         return False
 
@@ -72,7 +81,7 @@ class RequestGrammar:
 
     def consume_instead(self, refused: int) -> list[int]:
         """Where the refused token only meant to end a number, advance by the one that does."""
-        with self._contained():
+        with _Contained(self._fail):
             is_known = refused < self.matcher.vocabulary.size
             if not self._fault and self.json and is_known and self.json.end_number(refused):
                 self._masked_at = -1
@@ -81,7 +90,7 @@ class RequestGrammar:
 
     def stop_reason(self, refused: int) -> str:
         """Why the request ends at a token that its mask had allowed."""
-        with self._contained():
+        with _Contained(self._fail):
             if not self._fault and self.json and refused < self.matcher.vocabulary.size:
                 if self.json.overruns(refused):
                     return NUMBER_TOO_LONG
@@ -104,18 +113,18 @@ class RequestGrammar:
     def consume_prefix(self, tokens: list[int]) -> int:
         """Advance over as many of `tokens` as fit, and return their number."""
         count = 0
-        with self._contained():
+        with _Contained(self._fail):
             while count < len(tokens) and not self._fault and self.matcher.consume(tokens[count]):
                 count += 1
         return count
 
     def consume_forced(self, limit: int) -> list[int]:
-        with self._contained():
+        with _Contained(self._fail):
             return [] if self._fault else self.matcher.consume_forced(limit)
         return []
 
     def rollback(self, num_tokens: int) -> None:
-        with self._contained():
+        with _Contained(self._fail):
             self.matcher.rollback(num_tokens)
         if len(self.matcher.tokens) < self._masked_at:
             self._masked_at = -1
@@ -128,18 +137,9 @@ class RequestGrammar:
             self._mask, self._masked_at = self._compute_mask(), len(self.matcher.tokens)
         return self._mask
 
-    def masks_after(self, runs: list[list[int]]) -> list[Any]:
-        """The mask after each run of tokens, were they to come one after another."""
-        masks, count = [], 0
-        for tokens in runs:
-            count += self.consume_prefix(tokens)
-            masks.append(self.mask())
-        self.rollback(count)
-        return masks
-
     def _compute_mask(self) -> Any:
         row = empty_mask(self.matcher.vocabulary)
-        with self._contained():
+        with _Contained(self._fail):
             if self._narrow and (forced := self.validate_tokens(self.matcher.forced_tokens()[:1])):
                 allow(row, forced[0])
             else:

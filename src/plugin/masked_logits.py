@@ -14,6 +14,10 @@ NARROW_WORDS = 64
 MAX_SHARE = 1 / 32
 
 
+def _unchanged(states: Any) -> Any:
+    return states
+
+
 class LateLogits:
     """Puts the logits off until the masks have come, which is after the forward pass."""
 
@@ -22,7 +26,7 @@ class LateLogits:
         self._width = runner.model_config.get_vocab_size()
         self._dtype = runner.model_config.head_dtype
         self._weights, self._scale = model.lm_head.weight, model.logits_processor.scale
-        self._all_logits, model.compute_logits = model.compute_logits, lambda states: states
+        self._all_logits, model.compute_logits = model.compute_logits, _unchanged
         self._sample, runner.sample_tokens = runner.sample_tokens, self._compute_and_sample
 
     def _compute_and_sample(self, masks: GrammarOutput | None) -> Any:
@@ -30,7 +34,12 @@ class LateLogits:
             with torch.inference_mode():
                 logits, masks = self._compute(step.logits, masks)
             self._runner.execute_model_state = step._replace(logits=logits)
-        return self._sample(masks)
+        # The logprobs of a prompt are computed while sampling, from all of its logits.
+        self._runner.model.compute_logits = self._all_logits
+        try:
+            return self._sample(masks)
+        finally:
+            self._runner.model.compute_logits = _unchanged
 
     def _compute(
         self, states: Any, masks: GrammarOutput | None

@@ -1,4 +1,4 @@
-"""What Stencil adds to Model Runner V1. Model Runner V2 needs none of it."""
+"""What Stencil adds to Model Runner V1."""
 
 from typing import Any
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from triton_stencil.compat import hooks
+from triton_stencil.plugin import runner_v2
 from triton_stencil.protocol import Feature
 
 RUNNERS = {
@@ -81,6 +82,8 @@ def obstacles(runner: Any) -> dict[str, str]:
     found[Feature.DRAFTS] = (
         found[Feature.JUMPS] or missing.get(Feature.DRAFTS) or _obstacle_to_probes(runner)
     )
+    if version == "ModelRunnerV2" and not found[Feature.JUMPS]:
+        found[Feature.TAILS] = missing.get(Feature.TAILS) or runner_v2.obstacle_to_tails(runner)
     if version == "ModelRunnerV1" and runner.device.type == "cpu":
         found[Feature.CPU_FIXES] = missing.get(Feature.CPU_FIXES, "")
         if _is_plain_decoder(runner):
@@ -97,6 +100,16 @@ def owners(runner: Any, version: str) -> dict[str, Any]:
 
 
 def _obstacle_to_jumps(runner: Any) -> str:
+    config = runner.vllm_config
+    # V2's stages discard a token that reaches them for a request that was sent again. Without
+    # async scheduling, V1's get their tokens from the scheduler.
+    is_pipelined = config.parallel_config.pipeline_parallel_size > 1
+    if (
+        is_pipelined
+        and config.scheduler_config.async_scheduling
+        and version_of(runner) == "ModelRunnerV1"
+    ):
+        return "Model Runner V1 runs a pipeline with async scheduling"
     for module in runner.get_model().modules():
         if hasattr(module, "get_state_shape") and type(module).__name__ not in RECURRENT_LAYERS:
             return f"the recurrent layer {_class_name(module)} is not known to be safe"

@@ -17,13 +17,14 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core import EngineCore
 
 from triton_stencil import compat
+from triton_stencil.drafts.memory import Memory
 from triton_stencil.plugin import survey, worker
-from triton_stencil.plugin.drafting import Drafting
 from triton_stencil.plugin.router import GrammarRouter
+from triton_stencil.plugin.timing import Timed
 from triton_stencil.protocol import ATTACH, KEY, READ_COUNTERS, USE, DecodingSettings, Feature
 
 
-def build(*, vllm_config: Any, **arguments: Any) -> Drafting:
+def build(*, vllm_config: Any, **arguments: Any) -> Timed:
     settings = DecodingSettings(**vllm_config.additional_config[KEY])
     base = AsyncScheduler if vllm_config.scheduler_config.async_scheduling else Scheduler
     if settings.user_scheduler:
@@ -33,7 +34,7 @@ def build(*, vllm_config: Any, **arguments: Any) -> Drafting:
         setattr(EngineCore, name, method)
     if parent := multiprocessing.parent_process():
         threading.Thread(target=_die_with, args=[parent], daemon=True).start()
-    scheduler: type[Drafting] = type("StencilScheduler", (Drafting, base), {})
+    scheduler: type[Timed] = type("StencilScheduler", (Timed, base), {})
     return scheduler(vllm_config=vllm_config, **arguments)
 
 
@@ -43,13 +44,16 @@ def attach(core: Any) -> dict[str, str]:
     if obstacles[Feature.CONSTRAINTS]:
         return obstacles
     core.collective_rpc(worker.ATTACH)
-    scheduler: Drafting = core.scheduler
+    scheduler: Timed = core.scheduler
     config, jumps = scheduler.vllm_config, obstacles.get(Feature.JUMPS) == ""
     if config.model_config.runner_type == "generate":
         manager = core.structured_output_manager
         vocabulary = compat.tokenizers.vocabulary_of(manager.tokenizer, config.model_config)
         scheduler.vocabulary = vocabulary
-        GrammarRouter(vocabulary, config.model_config.get_vocab_size(), jumps).take_over(manager)
+        model_tokens = config.model_config.get_vocab_size()
+        GrammarRouter(vocabulary, model_tokens, jumps).take_over(manager)
+        sources = DecodingSettings(**config.additional_config[KEY]).drafts
+        scheduler.memory = Memory(vocabulary, model_tokens, sources)
     if jumps and config.scheduler_config.async_scheduling:
         core.step_fn = _collecting_at_once(core.step_fn, scheduler)
     return obstacles
@@ -63,7 +67,7 @@ def use(core: Any, features: list[str]) -> None:
 
 
 def read_counters(core: Any) -> tuple[dict[str, int], dict[str, float]]:
-    scheduler: Drafting = core.scheduler
+    scheduler: Timed = core.scheduler
     running, waiting = scheduler.get_request_counts()
     usage = scheduler.kv_cache_manager.usage
     levels = {"requests_running": running, "requests_waiting": waiting, "kv_cache_usage": usage}
@@ -71,7 +75,7 @@ def read_counters(core: Any) -> tuple[dict[str, int], dict[str, float]]:
 
 
 def _collecting_at_once(
-    one_pass: Callable[[], tuple[Any, bool]], scheduler: Drafting
+    one_pass: Callable[[], tuple[Any, bool]], scheduler: Timed
 ) -> Callable[[], tuple[Any, bool]]:
     """Collect a step that the scheduler waits for in the pass of the engine's loop that began it.
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from triton_stencil.compat.hooks import if_present
 from triton_stencil.compat.lookup import find
+from triton_stencil.plugin.tails import Tail
 from triton_stencil.plugin.views import GrammarOutput, NewRequestData, Request, Scheduler
 
 _new_request_data = find("vllm.v1.core.sched.output:NewRequestData.from_request")
@@ -19,11 +20,18 @@ def clear_token_rules(params: Any) -> None:
         params._stop_token_ids_set = frozenset()
 
 
-def as_new_request(scheduler: Scheduler, request: Request) -> NewRequestData:
-    """All that a worker needs to carry on from the request's present state."""
-    blocks = scheduler.kv_cache_manager.get_block_ids(request.request_id)
+def as_new_request(scheduler: Scheduler, request: Request, known: int = 0) -> NewRequestData:
+    """What a worker needs to carry on from the request's present state.
+
+    The first `known` tokens are left out, for a worker that has them and takes a `Tail`.
+    """
+    request_id, tokens = request.request_id, request.all_token_ids[known:]
+    blocks = scheduler.kv_cache_manager.get_block_ids(request_id)
     options = {"uses_mrope": True} if if_present(scheduler, "model_uses_mrope") else {}
-    data: NewRequestData = _new_request_data(request, blocks, request.all_token_ids[:], **options)
+    data: NewRequestData = _new_request_data(request, blocks, tokens, **options)
+    if known:
+        data.prefill_token_ids = Tail(request_id, known, tokens)
+        data.prompt_token_ids = Tail(request_id, len(request.prompt_token_ids), [])
     return data
 
 
@@ -50,6 +58,12 @@ def is_stale(request: Request) -> bool:
     return bool(if_present(request, "num_stale_output_tokens"))
 
 
+def awaits_tokens(request: Request) -> bool:
+    """Whether a step in flight will add to the request's tokens."""
+    is_delivered = is_stale(request) and not if_present(request, "drop_stale_output")
+    return bool(request.num_output_placeholders) or is_delivered
+
+
 def drop_steps_in_flight(request: Request) -> None:
     if request.num_output_placeholders:
         request.drop_stale_output = True
@@ -57,10 +71,10 @@ def drop_steps_in_flight(request: Request) -> None:
         request.num_output_placeholders = request.num_output_placeholder_steps = 0
 
 
-def with_more_masks(masks: GrammarOutput, request_ids: list[str], rows: list[Any]) -> GrammarOutput:
+def with_more_masks(masks: GrammarOutput, rows: dict[str, Any]) -> GrammarOutput:
     changes: dict[str, Any] = {
-        "structured_output_request_ids": masks.structured_output_request_ids + request_ids,
-        "grammar_bitmask": np.vstack([masks.grammar_bitmask, *rows]),
+        "structured_output_request_ids": masks.structured_output_request_ids + list(rows),
+        "grammar_bitmask": np.vstack([masks.grammar_bitmask, *rows.values()]),
     }
     # Of the releases tested, only 0.32 has this list. It has an entry for each request.
     if (counts := getattr(masks, "num_acceptable_drafts", None)) is not None:

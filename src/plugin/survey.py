@@ -13,7 +13,8 @@ from triton_stencil.plugin.constrained import Constrained
 from triton_stencil.protocol import KEY, DecodingSettings, Feature
 
 # Kinds of KV cache in which the KV of a request's tokens is its whole state.
-PLAIN_CACHES = ("FullAttention", "MLAAttention", "SlidingWindow", "ChunkedLocalAttention")
+WHOLE_CACHES = ("FullAttention", "MLAAttention")
+PLAIN_CACHES = (*WHOLE_CACHES, "SlidingWindow", "ChunkedLocalAttention")
 # The state of Mamba, short convolutions and Gated DeltaNet alike.
 RECURRENT_CACHE = "Mamba"
 
@@ -40,6 +41,8 @@ def obstacles(core: Any) -> dict[str, str]:
     found[Feature.JUMPS] = (
         missing.get(Feature.JUMPS)
         or _obstacle_to_jumps(settings, core.scheduler)
+        or _obstacle_to_recurrent_jumps(core.scheduler)
+        or _obstacle_to_pipelined_jumps(core.scheduler)
         or of_workers(Feature.JUMPS)
     )
     if found[Feature.JUMPS]:
@@ -49,9 +52,15 @@ def obstacles(core: Any) -> dict[str, str]:
         or _obstacle_to_drafts(settings, core.scheduler)
         or of_workers(Feature.DRAFTS)
     )
+    if Feature.TAILS in workers[0]:
+        found[Feature.TAILS] = of_workers(Feature.TAILS)
     if config.scheduler_config.async_scheduling:
         found[Feature.EARLY_JUMPS] = missing.get(Feature.EARLY_JUMPS, "")
-        found[Feature.DRAFTS] = found[Feature.DRAFTS] or missing.get(Feature.ASYNC_DRAFTS, "")
+        found[Feature.SITTING_OUT] = missing.get(Feature.SITTING_OUT, "")
+        # A request with drafts must sit out the step after theirs.
+        found[Feature.DRAFTS] = found[Feature.DRAFTS] or found[Feature.SITTING_OUT]
+    if not found[Feature.DRAFTS]:
+        found[Feature.FORKS] = missing.get(Feature.FORKS) or _obstacle_to_forks(core.scheduler)
     return found
 
 
@@ -59,11 +68,13 @@ def owners(core: Any) -> dict[str, Any]:
     """What the hooks of the engine's process belong to. One that cannot be found is None."""
     outputs = "vllm.v1.core.sched.output"
     scheduler = _Unmixed(core.scheduler)
+    manager = getattr(scheduler, "kv_cache_manager", None)
     return {
         "EngineCore": core,
         "StructuredOutputManager": getattr(core, "structured_output_manager", None),
         "Scheduler": scheduler,
-        "KVCacheManager": getattr(scheduler, "kv_cache_manager", None),
+        "KVCacheManager": manager,
+        "BlockPool": getattr(manager, "block_pool", None),
         "KVCacheConfig": getattr(scheduler, "kv_cache_config", None),
         "Request": _blank_request(),
         "SamplingParams": SamplingParams,
@@ -103,23 +114,24 @@ def _obstacle_to_jumps(settings: DecodingSettings, scheduler: Constrained) -> st
     kinds = _kinds_of_cache(scheduler.kv_cache_config)
     unknown = sorted(kinds - {*PLAIN_CACHES, RECURRENT_CACHE})
     # Past the first, each keeps state about a request that sending it to a worker again upsets.
-    obstacle = _first(
+    return _first(
         {
             "model.json turns it off": not settings.jump_forward,
             "model.json names a scheduler_cls": settings.user_scheduler,
             "the model has no KV cache": not kinds,
             f"the {', '.join(unknown)} KV cache is not known to be safe": unknown,
-            "pipeline parallelism is in use": config.parallel_config.pipeline_parallel_size > 1,
             "a KV connector is in use": config.kv_transfer_config is not None,
             "images are cached in shared memory": media and media.mm_processor_cache_type == "shm",
             "custom logits processors are in use": config.model_config.logits_processors,
         }
     )
-    return obstacle or (_obstacle_to_recurrent_jumps(scheduler) if RECURRENT_CACHE in kinds else "")
 
 
 def _obstacle_to_recurrent_jumps(scheduler: Constrained) -> str:
+    if not _is_recurrent(scheduler):
+        return ""
     config = scheduler.vllm_config
+    alignment = hooks.if_present(scheduler, "prefill_chunk_alignment") or 1
     obstacle = _first(
         {
             "vLLM is older than 0.32": hooks.RELEASE < (0, 32),
@@ -127,11 +139,23 @@ def _obstacle_to_recurrent_jumps(scheduler: Constrained) -> str:
             "model.json names a speculative_config": config.speculative_config is not None,
             "use_replayssm is on": hooks.if_present(config.cache_config, "use_replayssm"),
             # A jump's first chunk could be rounded down to nothing, at every step.
-            "batch invariance is on": (hooks.if_present(scheduler, "prefill_chunk_alignment") or 1)
-            > 1,
+            "batch invariance is on": alignment > 1,
         }
     )
     return obstacle and f"the model has recurrent layers and {obstacle}"
+
+
+def _obstacle_to_pipelined_jumps(scheduler: Constrained) -> str:
+    config = scheduler.vllm_config
+    if config.parallel_config.pipeline_parallel_size == 1:
+        return ""
+    obstacle = _first(
+        {
+            "vLLM is older than 0.32": hooks.RELEASE < (0, 32),
+            "model.json names a speculative_config": config.speculative_config is not None,
+        }
+    )
+    return obstacle and f"pipeline parallelism is in use and {obstacle}"
 
 
 def _obstacle_to_drafts(settings: DecodingSettings, scheduler: Constrained) -> str:
@@ -142,8 +166,8 @@ def _obstacle_to_drafts(settings: DecodingSettings, scheduler: Constrained) -> s
         {
             "model.json turns them off": not settings.drafts,
             "model.json names a speculative_config": config.speculative_config is not None,
-            "a probe would advance the model's recurrent state": RECURRENT_CACHE
-            in _kinds_of_cache(scheduler.kv_cache_config),
+            "a probe would advance the model's recurrent state": _is_recurrent(scheduler),
+            "pipeline parallelism is in use": parallel.pipeline_parallel_size > 1,
             "vLLM sets KV slots aside for drafts": not scheduling.can_add_tokens(scheduler),
             "micro-batching is in use": parallel.enable_dbo
             or hooks.if_present(parallel, "use_ubatching"),
@@ -151,6 +175,21 @@ def _obstacle_to_drafts(settings: DecodingSettings, scheduler: Constrained) -> s
             or parallel.prefill_context_parallel_size > 1,
         }
     )
+
+
+def _obstacle_to_forks(scheduler: Constrained) -> str:
+    caches = scheduler.kv_cache_config
+    is_plain = _kinds_of_cache(caches) <= set(WHOLE_CACHES) and len(caches.kv_cache_groups) == 1
+    return _first(
+        {
+            "the layers do not share one table of whole KV blocks": not is_plain,
+            "new KV blocks need zeroing": hooks.if_present(scheduler, "needs_kv_cache_zeroing"),
+        }
+    )
+
+
+def _is_recurrent(scheduler: Constrained) -> bool:
+    return RECURRENT_CACHE in _kinds_of_cache(scheduler.kv_cache_config)
 
 
 def _kinds_of_cache(kv_cache_config: Any) -> set[str]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol
 
+from triton_stencil.plugin.tails import Tail
+
 
 class Request(Protocol):
     """`vllm.v1.request.Request`."""
@@ -13,6 +15,7 @@ class Request(Protocol):
     status: Any
     stop_reason: int | str | None
     max_tokens: int
+    cache_salt: str | None
     prompt_token_ids: Sequence[int]
     output_token_ids: Sequence[int]
     all_token_ids: list[int]
@@ -45,9 +48,10 @@ class NewRequestData(Protocol):
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     req_id: str
-    prompt_token_ids: list[int]
+    prompt_token_ids: list[int] | Tail
     # The prompt and the output so far. vLLM itself leaves it None for Model Runner V1.
-    prefill_token_ids: list[int]
+    prefill_token_ids: list[int] | Tail
+    block_ids: tuple[list[int], ...]  # A list for each group of layers.
     num_computed_tokens: int
 
 
@@ -78,7 +82,15 @@ class ModelRunnerOutput(Protocol):
     logprobs: Any
 
 
+class BlockPool(Protocol):
+    def get_num_free_blocks(self) -> int: ...
+    def get_new_blocks(self, num_blocks: int) -> list[Any]: ...
+    def free_blocks(self, ordered_blocks: list[Any]) -> None: ...
+
+
 class KVCacheManager(Protocol):
+    block_pool: BlockPool
+
     @property
     def usage(self) -> float: ...
     def allocate_slots(
@@ -98,6 +110,7 @@ class Scheduler:
     requests: dict[str, Request]
     running: list[Request]
     finished_req_ids: set[str]
+    block_size: int
     max_model_len: int
     max_num_running_reqs: int
     max_num_scheduled_tokens: int
@@ -108,6 +121,9 @@ class Scheduler:
 
     def get_request_counts(self) -> tuple[int, int]:
         """How many are running, and how many waiting."""
+        raise NotImplementedError
+
+    def schedule(self, *args: Any, **kwargs: Any) -> SchedulerOutput:
         raise NotImplementedError
 
     def get_grammar_bitmask(self, step: SchedulerOutput) -> GrammarOutput | None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from triton_stencil import compat
-from triton_stencil.plugin import runner_v1, runners
+from triton_stencil.plugin import runner_v1, runner_v2, runners
 from triton_stencil.plugin.masked_logits import LateLogits
 from triton_stencil.protocol import Feature
 
@@ -28,9 +28,10 @@ class Extension:
         if Feature.JUMPS in possible and runners.version_of(runner) == "ModelRunnerV1":
             runner_v1.accept_resent_requests(runner)
             runner_v1.seed_by_position(runner)
+        if Feature.TAILS in possible:
+            runner_v2.accept_tails(runner)
 
     def stencil_mask_logits(self) -> None:
-        """Afterwards the model cannot give logprobs for a prompt, which Stencil never asks for."""
         self._stencil_logits = self._stencil_logits or LateLogits(self.model_runner)
 
 

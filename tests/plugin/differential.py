@@ -28,6 +28,7 @@ from support.engines import (
     RUNNERS,
     VLLM,
     emulate_gpu_scheduling,
+    fix_prices,
     scheduler_of,
     stencil_engine,
     stock_engine,
@@ -46,6 +47,7 @@ from support.scenarios import (
 from support.schemas import chat
 from support.server import GPU_SHARE, MODEL, ON_GPU
 from triton_stencil.bench.workloads import read_workloads
+from triton_stencil.drafts.drafter import Draft
 from triton_stencil.launch.triton import ENGINE_DEFAULTS
 
 # Tells a pipeline's workers what to emulate. Each is spawned, and so imports this file first.
@@ -207,6 +209,7 @@ class Stencil(Engine):
     def __init__(self, setup):
         super().__init__(stencil_engine(setup.settings(), jump_forward=setup.side == "fast"))
         assert self.scheduler.scheduler_config.async_scheduling == setup.asynchronous
+        fix_prices(self.scheduler)
 
     def start(self, id, retraction=None):
         from triton_stencil.constraints.compile import plan_constraint
@@ -260,6 +263,13 @@ def run_fast(setup, scenarios):
         model.logits_processor.register_forward_pre_hook(
             lambda _, inputs: rows.update(all_logits=len(inputs[1]))
         )
+
+    def child(parent, token, find=Draft.child):
+        found = find(parent, token)
+        rows.update(forks_taken=bool(found) and found is not parent.children[0])
+        return found
+
+    Draft.child = child
 
     def totals():
         return Counter(dataclasses.asdict(engine.scheduler.counters)) + rows
@@ -399,6 +409,7 @@ def judge(setup, run, records):
         plain_steps += longest
     result = {"against": sorted(sides), "plain": plain_steps, "fast": run.counters["model_steps"]}
     result |= {name: run.counters[name] for name in ("tokens_jumped", "drafts_accepted")}
+    result["forked"] = bool(run.counters["forks_taken"])
     return result | dataclasses.asdict(comparison)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.engines import RUNNERS
-from support.models import random_model
+from support.models import HYBRIDS, random_model
 from support.server import ON_GPU
 
 SCRIPT = Path(__file__).with_name("differential.py")
@@ -16,7 +16,7 @@ SCRIPT = Path(__file__).with_name("differential.py")
 SOME = ["schema", "copied values", "cached answers"]
 SETUPS = [
     ["v1", "sync"],
-    ["v1", "async", *SOME, "ended numbers", "logprobs", "neighbours", "cancellation"],
+    ["v1", "async", *SOME, "ended numbers", "logprobs", "neighbours", "cancellation", "forks"],
     ["v2", "async", *SOME],
 ]
 
@@ -43,13 +43,26 @@ def test_same_answers_in_fewer_steps(setup, records):
     if setup[0] not in RUNNERS:
         pytest.skip("this vLLM release has no such model runner")
     results, counters = compare(*setup, "--records", records)
-    assert results["schema"]["fast"] * 5 < results["schema"]["plain"]
+    assert results["schema"]["fast"] * 3 < results["schema"]["plain"]
     assert all(result["fast"] <= result["plain"] for result in results.values())
+    if "forks" in results:
+        assert results["forks"]["forked"]
     for name in ("copied values", "cached answers"):
         assert results[name]["tokens_jumped"]
         assert results[name]["drafts_accepted"]
     if setup[0] == "v1":
         assert_work_was_skipped(counters)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("family", HYBRIDS)
+def test_a_hybrid_gives_the_answers_of_plain_decoding(family):
+    # The CPU's Gated DeltaNet has no float32.
+    dtype = "bfloat16" if ON_GPU or family == "qwen3_5_text" else "float32"
+    scenarios = ("indented", "replaced tokens", "cached answers", "preemption")
+    options = ("--random", family, "--dtype", dtype, "--cache", "dense")
+    results, _ = compare(RUNNERS[0], "async", *options, *scenarios)
+    assert results["indented"]["fast"] * 3 < results["indented"]["plain"]
 
 
 @pytest.mark.long

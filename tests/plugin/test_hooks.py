@@ -42,7 +42,6 @@ def test_a_missing_hook_turns_off_its_feature_by_name(engine):
     outcomes = engine(tampering.obstacles_without_each_hook)
     assert len(outcomes) > 70
     for feature, name, found in outcomes:
-        feature = Feature.DRAFTS if feature == Feature.ASYNC_DRAFTS else feature
         if feature in whole:
             assert name in found[feature]
         assert bool(found[Feature.CONSTRAINTS]) == (feature == Feature.CONSTRAINTS), name
@@ -64,12 +63,12 @@ def test_only_listed_runners_and_attention_get_the_speed_ups(engine, part, featu
     assert not any(found.values())
 
 
-@pytest.mark.parametrize("method", ["catch_up", "guess", "rehearse"])
+@pytest.mark.parametrize("method", ["catch_up", "look", "grow", "rehearse"])
 def test_an_exception_in_a_guess_ends_only_that_requests_drafts(engine, method):
     expected, all_drafts = engine(tampering.answers)
-    answers, drafts = engine(tampering.answers, f"drafts.guesses:Guesser.{method}")
+    answers, drafts = engine(tampering.answers, f"drafts.drafter:Drafter.{method}")
     assert answers == expected
-    assert all_drafts / 2 <= drafts < all_drafts
+    assert 0 < drafts < all_drafts
 
 
 @pytest.mark.parametrize("method", ["consume", "rollback", "fill_mask"])

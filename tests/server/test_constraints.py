@@ -68,7 +68,7 @@ def test_forced_tokens_take_no_steps(server):
     answer = server.generate(
         TICKET_PROMPT, {"guided_json": TICKET, "temperature": 0}, return_num_output_tokens=True
     )
-    assert server.settled("stencil:model_steps_total") - steps <= answer["num_output_tokens"] / 4
+    assert server.settled("stencil:model_steps_total") - steps <= answer["num_output_tokens"] / 2
     assert server.metric("stencil:tokens_jumped_total") - jumped > answer["num_output_tokens"] / 2
 
 

@@ -126,5 +126,13 @@ def stock_engine(settings):
     return LLMEngine.from_engine_args(EngineArgs(**{"enforce_eager": not ON_GPU} | settings))
 
 
+def fix_prices(scheduler):
+    """Make jumps and drafts cheap, as on a GPU, whatever this machine's speed."""
+    from triton_stencil.drafts.costs import Prices
+
+    prices = Prices(step=1, token=0.001, probe=0.1, waiting=0.2)
+    scheduler.costs.prices = lambda running, tokens: prices
+
+
 def scheduler_of(llm):
     return llm.engine_core.engine_core.scheduler

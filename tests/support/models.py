@@ -32,7 +32,8 @@ HYBRIDS = {
         "shared_intermediate_size": 256,
         "position_embedding_type": "nope",
     },
-    "lfm2": {"layer_types": ["conv", "full_attention", "conv"]},
+    # vLLM reads these two sizes, which published models have and Transformers leaves out.
+    "lfm2": {"layer_types": ["conv", "full_attention", "conv"], "conv_dim": 256, "block_dim": 256},
     "qwen3_5_text": {
         "layer_types": ["linear_attention", "full_attention", "linear_attention"],
         "linear_num_key_heads": 1,

@@ -34,7 +34,7 @@ def padded(free_tokens):
 def steered(schema, biases):
     """For random weights. A token's bias is halved once it has been used."""
     biases = {str(TOKENS[text]): bias for text, bias in biases.items()}
-    return "Hi", {"guided_json": schema, "logit_bias": biases, "repetition_penalty": 2}
+    return "Hi there", {"guided_json": schema, "logit_bias": biases, "repetition_penalty": 2}
 
 
 def before_block_end(gap):
@@ -83,6 +83,11 @@ SCENARIOS = {
         (" a" * 74 + PERSON_PROMPT, {"guided_json": PERSON}),
         ticket(" b" * 94 + TICKET_PROMPT),
     ],
+    # Each option is drafted, so some that hold are on forks, before and after a block's end.
+    "forks": [
+        (" a" * gap + chat("Which days are free? Monday is not."), {"guided_json": FLAGS, **more})
+        for gap, more in ((0, {}), (102, {"temperature": 2, "seed": 6}), (108, {"logprobs": 1}))
+    ],
     "neighbours": [
         person(),
         (chat("Say 'red green blue' four times."), {"max_tokens": 20}),
@@ -109,6 +114,6 @@ ABORTS = {"cancellation": {1: 1, 2: 2, 3: 3}}
 # How many requests start together, once those before them have ended. In the others, all do.
 AT_ONCE = {"prefix cache": 1, "block ends": 1, "block ends in company": 2}
 # Each prompt of these is then sent again with its answer, which must come from the prefix cache.
-FOLLOWED_UP = {"cached answers", "block ends", "block ends in company"}
+FOLLOWED_UP = {"cached answers", "forks", "block ends", "block ends in company"}
 # Its logprobs show a wrong KV entry even where the tokens would not.
 FOLLOW_UP = {"max_tokens": 3, "logprobs": 0, "ignore_eos": True}

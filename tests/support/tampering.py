@@ -27,6 +27,7 @@ def start(runner):
     global _llm
     engines.emulate_gpu_scheduling(runner, asynchronous=True)
     _llm = engines.stencil_engine(SMALL | {"async_scheduling": True})
+    engines.fix_prices(_core().scheduler)
 
 
 def _core():
@@ -99,9 +100,12 @@ def answers(broken=None):
     from triton_stencil.compat.lookup import find
     from triton_stencil.constraints.compile import plan_constraint
     from triton_stencil.constraints.types import Constraint
+    from triton_stencil.drafts.memory import Memory
+    from triton_stencil.protocol import DraftSource
     from triton_stencil.structured import sampling_fields
 
     scheduler = _core().scheduler
+    scheduler.memory = Memory(scheduler.vocabulary, scheduler.vocabulary.size, list(DraftSource))
     plan = plan_constraint(Constraint("json", json.dumps(PERSON)), scheduler.vocabulary)
     for id in "ab":
         kind = RequestOutputKind.FINAL_ONLY
