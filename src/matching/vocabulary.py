@@ -75,7 +75,7 @@ class Vocabulary:
     def build_indexes(self) -> None:
         """Build the cached tables now, so that no request has to wait for them."""
         _ = self.xgrammar, self.line_breaks, self.first_bytes, self.special
-        _ = self._spaced, self.quoted_respelling, self.fillers, self.markup, self.longest
+        _ = self._spaced, self.quoted_respelling, self.markup, self.longest
 
     def table(self) -> TokenTable:
         return TokenTable(self.tokens, sorted(self.special), self.eos)
@@ -122,11 +122,6 @@ class Vocabulary:
         """A bit for each token that begins with one of these bytes, or the inverse."""
         found = np.isin(self.first_bytes, list(first_bytes)) != inverted
         return _packed(found & (self.first_bytes >= 0))
-
-    @cached_property
-    def fillers(self) -> Any:
-        """A bit for each token that is only whitespace, or has a backslash."""
-        return _packed([text.isspace() or b"\\" in text for text in self.tokens])
 
     def spaced(self, prefix: bytes) -> Any:
         """The tokens with whitespace that begin with `prefix` if all whitespace is left out."""

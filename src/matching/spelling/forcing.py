@@ -23,10 +23,10 @@ class LaidOutText(NamedTuple):
     gaps: frozenset[int] = frozenset()  # The bytes of whitespace that could come next.
 
 
-def lay_out(position: Position, plain: bytes, guess: bool = False) -> LaidOutText:
+def lay_out(position: Position, plain: bytes) -> LaidOutText:
     """Put whitespace into `plain` as the answer has had it so far.
 
-    It stops at the first gap of a kind that the answer has not shown, unless `guess` is set.
+    It stops at the first gap of a kind that the answer has not shown.
     """
     layout, in_value, escape, word = position
     text, at, in_word = b"", 0, bool(word)
@@ -37,7 +37,7 @@ def lay_out(position: Position, plain: bytes, guess: bool = False) -> LaidOutTex
             continue
         start, (escape, pieces) = at, lex(escape, plain[at:])
         for kind, piece, end in pieces:
-            if kind is Kind.GAP:  # Guessed text may have some.
+            if kind is Kind.GAP:
                 at = start + end
                 continue
             is_word = kind is Kind.BYTE and piece not in b'{}[],:"'
@@ -45,7 +45,7 @@ def lay_out(position: Position, plain: bytes, guess: bool = False) -> LaidOutTex
                 if in_word and layout.container is None:
                     in_value = False
                     break
-                if (gap := layout.missing_gap(piece, guess)) is None:
+                if (gap := layout.missing_gap(piece)) is None:
                     return LaidOutText(text, at, frozenset(WHITESPACE))
                 text, layout = text + gap, layout.after_gap(gap).after(piece)
             text, at, in_word = text + piece, start + end, is_word
@@ -57,7 +57,7 @@ def lay_out(position: Position, plain: bytes, guess: bool = False) -> LaidOutTex
         escape, in_word = None, False
     if not in_value or escape is not None:
         return LaidOutText(text, at)
-    if layout.last == b":" and (gap := layout.missing_gap(b'"', guess)) is not None:
+    if layout.last == b":" and (gap := layout.missing_gap(b'"')) is not None:
         return LaidOutText(text + gap, at)
     return LaidOutText(text, at, _gap_openings(layout))
 

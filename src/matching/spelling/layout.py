@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 OPENERS, CLOSERS = (b"{", b"["), (b"}", b"]")
-USUAL_INDENT = b"  "
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,16 +31,13 @@ class Layout(NamedTuple):
     gap: bytes = b""  # The whitespace since then.
     indent: bytes = b""  # Of this line.
     colon_gap: bytes | None = None
-    # The gap after the last bracket of each kind that had members, less the indent of its own line.
-    object_gap: bytes | None = None
-    array_gap: bytes | None = None
 
     def after_gap(self, gap: bytes) -> "Layout":
         return self._replace(gap=self.gap + gap) if gap else self
 
     def after(self, byte: bytes) -> "Layout":
         """`byte` is punctuation, or begins a key or a value."""
-        fixed, container, last, gap, indent, colon_gap, object_gap, array_gap = self
+        fixed, container, last, gap, indent, colon_gap = self
         if b"\n" in gap:
             indent = gap.rpartition(b"\n")[2]
         if last == b":" and b"\n" not in gap:
@@ -50,29 +46,21 @@ class Layout(NamedTuple):
             container = _container(container.parent, container.indent, container.first_gap, gap)
         elif last in OPENERS and container and byte not in CLOSERS:
             container = _container(container.parent, container.indent, gap, container.comma_gap)
-            own = gap.removesuffix(container.indent) if b"\n" in gap else gap
-            object_gap, array_gap = (own, array_gap) if last == b"{" else (object_gap, own)
         if byte in OPENERS:
             container = _container(container, indent, None, None)
         elif byte in CLOSERS and container:
             container = container.parent
         last = byte if byte in b"{[,:" else b""
-        return Layout(fixed, container, last, b"", indent, colon_gap, object_gap, array_gap)
+        return Layout(fixed, container, last, b"", indent, colon_gap)
 
-    def missing_gap(self, byte: bytes, guess: bool = False) -> bytes | None:
-        """The whitespace still to come before `byte`, or None if the text has not shown it.
-
-        With `guess`, what is likely counts as well.
-        """
+    def missing_gap(self, byte: bytes) -> bytes | None:
+        """The whitespace still to come before `byte`, or None if the text has not shown it."""
         whole = self._gap_before(byte)
-        if whole is None and guess:
-            whole = self._likely_gap()
         if whole is not None and whole.startswith(self.gap):
             return whole[len(self.gap) :]
         if byte in b",:":  # A model that would rather stop here would go on adding whitespace.
             return b""
-        indent = self.gap.rpartition(b"\n")[2] if b"\n" in self.gap else b""
-        return b" " * (indent.count(b" ") % len(USUAL_INDENT)) if guess else None
+        return None
 
     def _gap_before(self, byte: bytes) -> bytes | None:
         container, last = self.container, self.last
@@ -94,13 +82,3 @@ class Layout(NamedTuple):
         if container.comma_gap is not None:
             return container.comma_gap
         return line_break + first.rpartition(b"\n")[2] if line_break else self.colon_gap
-
-    def _likely_gap(self) -> bytes:
-        if self.last not in OPENERS or self.container is None:
-            return b" "
-        shown = (self.object_gap, self.array_gap)
-        like = next(
-            (gap for gap in shown[:: 1 if self.last == b"{" else -1] if gap is not None), None
-        )
-        gap = b"\n" + USUAL_INDENT if like is None else like
-        return gap + self.container.indent if b"\n" in gap else gap

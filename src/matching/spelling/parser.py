@@ -7,9 +7,9 @@ from typing import Any
 from triton_stencil.matching.engines import LlguidanceParser, allow
 from triton_stencil.matching.guard import Guard
 from triton_stencil.matching.plan import Plan
-from triton_stencil.matching.spelling.forcing import ForcedTexts, lay_out
+from triton_stencil.matching.spelling.forcing import ForcedTexts
 from triton_stencil.matching.spelling.intent import Intent
-from triton_stencil.matching.spelling.layout import CLOSERS, OPENERS
+from triton_stencil.matching.spelling.layout import CLOSERS
 from triton_stencil.matching.spelling.lexer import NUMBER_BYTES, is_too_long, plain_number
 from triton_stencil.matching.spelling.outline import VALUE
 from triton_stencil.matching.spelling.transcript import VALUE_OPENINGS, Position, Transcript
@@ -124,21 +124,6 @@ class JsonParser:
     def forced_bytes(self) -> bytes:
         """The text that must come next, in its plain spelling."""
         return self._forced_text()[0].replace(VALUE, b"")
-
-    def laid_out(self, plain: bytes, is_inline: bool) -> tuple[bytes, bool]:
-        """Text that may come next as the model would write it, and whether its start is a guess.
-
-        `is_inline` says how to lay out objects until the answer has shown one.
-        """
-        position = self.transcript.position
-        if not position.in_value:
-            before, marker, _ = self._forced_text()[0].partition(VALUE)
-            if marker or self.transcript.outline.allows(VALUE):
-                plain = before + VALUE + plain[len(before) :]
-        if is_inline and position.layout.object_gap is None:
-            position = position._replace(layout=position.layout._replace(object_gap=b""))
-        known = lay_out(position, plain).text
-        return lay_out(position, plain, guess=True).text, known.strip() in (b"", *OPENERS)
 
     def _forced_text(self) -> tuple[bytes, bool]:
         position = self.transcript.position
