@@ -173,7 +173,8 @@ def test_pipeline_parallelism_of_two(tmp_path):
     environment = os.environ | {"VLLM_CPU_OMP_THREADS_BIND": "0|1"}
     with tiny_server(tmp_path, {"pipeline_parallel_size": 2}, env=environment) as server:
         jsonschema.validate(json.loads(server.text("Hi", guided_json=TICKET, seed=1)), TICKET)
-        assert "Off: jump-forward, because pipeline" in server.log.read_text()
+        assert server.settled("stencil:tokens_jumped_total") > 10
+        assert "Off: drafts, because pipeline" in server.log.read_text()
 
 
 @pytest.mark.long
