@@ -93,16 +93,16 @@ def _lfm2(only_calls: bool) -> Format:
 def _pythonic(only_calls: bool, start: str = "", end: str = "") -> Format:
     """A list of calls is the whole answer, so only text that begins like one is a call."""
 
-    def calls(before: Format) -> Format:
-        first = either(sequence(before, constant(f"[{NAME}"), arguments(PYTHON)))
+    def calls(before: str) -> Format:
+        first = either(sequence(constant(f"{before}[{NAME}"), arguments(PYTHON)))
         later = either(sequence(constant(f", {NAME}"), arguments(PYTHON)))
         return sequence(first, {"type": "star", "content": later}, constant("]"))
 
-    ways = [calls(constant("") if only_calls else GAP)]
+    ways = [calls("")]
     if start:
-        ways.append(sequence(constant(start), calls(constant("")), optional(constant(end))))
-    text = {"type": "answer", "pattern": rf"(?!{GAP['pattern']}\[[a-zA-Z0-9_.:-]+\()[\s\S]*"}
-    return either(*ways) if only_calls else either(*ways, text)
+        ways.append(sequence(calls(start), optional(constant(end))))
+    text = {"type": "answer", "pattern": r"(?!\n?\[[a-zA-Z0-9_.:-]+\()[\s\S]*"}
+    return either(*ways) if only_calls else either(*ways, calls("\n"), text)
 
 
 def _harmony(only_calls: bool) -> Format:
