@@ -9,7 +9,7 @@ from typing import Any
 
 from triton_stencil import compat
 from triton_stencil.chat import markup
-from triton_stencil.chat.formats import COMMON_PARSER, CallFormat, call_format
+from triton_stencil.chat.formats import COMMON_PARSER, CallFormat, call_format, is_known
 from triton_stencil.chat.markup import ThoughtMarkup, Thoughts
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.thinking import Thinking
@@ -29,6 +29,7 @@ TEMPLATE_SIGNS = {
     "<seed:tool_call>": "seed_oss",
     "<|tool_calls_section_begin|>": "kimi_k2",
     "<arg_key>": "glm47",
+    "<arg_value>": "glm45",  # Older vLLM releases have only this one.
     "<function=": "qwen3_coder",
     "<tool_call>": "hermes",
     "```json' + '\\n' + tool": "deepseek_v3",
@@ -47,6 +48,7 @@ MODEL_TYPES = {
     "glm4_moe": "glm47",
     "glm_moe": "glm47",
     "kimi_k2": "kimi_k2",
+    **{mode: mode for mode in ("deepseek_v32", "deepseek_v41", "deepseek_v4")},
 }
 # Formats that put a header before every answer, and that we cannot read: a sign or a mode.
 UNREADABLE = {"<atem:invoke": "Muse", "inkling": "Inkling"}
@@ -91,17 +93,18 @@ class Family:
         if compat.tokenizers.is_mistral(tokenizer):
             found, usual = "mistral", [markup.THINK, markup.MISTRAL]
         elif mode in TOKENIZER_MODES:
-            found, usual = mode, [markup.THINK]
+            found, usual = mode if is_known(mode) else "", [markup.THINK]
         else:
-            typed = (name for start, name in MODEL_TYPES.items() if model_type.startswith(start))
-            found = tool_parser_for(template) or next(typed, "")
+            names = [name for sign, name in TEMPLATE_SIGNS.items() if sign in template]
+            names += [name for start, name in MODEL_TYPES.items() if model_type.startswith(start)]
+            found = next(filter(is_known, names), "")
             usual = markup.markup_in(template)
         parser = tool_parser or found or None
         if own := markup.OWN_MARKUP.get(reasoning_parser or found or tool_parser or ""):
             usual = [own]
         elif reasoning_parser:
             usual = [ThoughtMarkup(*compat.chat.reasoning_markers(reasoning_parser, tokenizer))]
-        if found == "glm47":  # GLM-4.5 breaks the line before it thinks.
+        if found in ("glm45", "glm47"):  # GLM-4.5 breaks the line before it thinks.
             usual = [replace(one, leads=("", "\n")) for one in usual]
         thoughts = _first_spelled(usual, vocabulary, markup.CALL_TOKENS.get(parser or "", ""))
         obstacle = None

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from triton_stencil import compat
 from triton_stencil.chat import markup, templates
 from triton_stencil.chat.templates import (
-    GAP,
     NAME,
     Format,
     arguments,
@@ -38,6 +37,11 @@ def call_format(parser: str, tokenizer: Any, vocabulary: Vocabulary) -> CallForm
     if parser == "mistral" and not vocabulary.has(b"[ARGS]"):
         return _format("mistral before v11")
     return _format(parser) if compat.chat.tag_fits_tokenizer(parser, tokenizer) else None
+
+
+def is_known(parser: str) -> bool:
+    """Whether we, or this release of vLLM, can read the family's calls."""
+    return parser in _OWN or compat.chat.has_tool_parser(parser)
 
 
 def common_format() -> CallFormat:

@@ -66,12 +66,21 @@ async def render_chat(llm: Any, request: Any, template: str | None, bounded: boo
 
     A `bounded` prompt is refused if it does not fit the model's context.
     """
-    tokenizer, config = tokenizer_of(llm), llm.model_config
-    mode, model_type = mode_and_type(config)
+    mode, model_type = mode_and_type(llm.model_config)
     if model_type == "gpt_oss" and not template and _harmony():
         return await _render_harmony(llm, request, bounded)
-    if mode in _ALWAYS_CLOSING:
-        _require_next_turn_or_continuation(request)
+    if mode not in _ALWAYS_CLOSING:
+        return await _render(llm, request, template, bounded)
+    _require_next_turn_or_continuation(request)
+    prompt = await _render(llm, request, template, bounded)
+    if not request.continue_final_message:
+        return prompt
+    tokens = _before_last(tokenizer_of(llm).eos_token_id, prompt["prompt_token_ids"])
+    return prompt | {"prompt_token_ids": tokens}
+
+
+async def _render(llm: Any, request: Any, template: str | None, bounded: bool) -> Any:
+    tokenizer = tokenizer_of(llm)
     if is_mistral(tokenizer):
         module = inspect.getmodule(type(tokenizer))
         for prepare in ("maybe_serialize_tool_calls", "truncate_tool_call_ids"):
@@ -89,9 +98,6 @@ async def render_chat(llm: Any, request: Any, template: str | None, bounded: boo
     if not bounded:
         limits = dataclasses.replace(limits, max_total_tokens=None)
     _, (prompt,) = await llm.renderer.render_chat_async([request.messages], params, limits)
-    if mode in _ALWAYS_CLOSING and request.continue_final_message:
-        tokens = _before_last(tokenizer.eos_token_id, prompt["prompt_token_ids"])
-        return prompt | {"prompt_token_ids": tokens}
     return prompt
 
 

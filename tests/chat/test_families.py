@@ -13,6 +13,7 @@ from support.families import real_tokenizer, template
 from support.models import tiny_mistral
 from support.schemas import named, record, tool
 from support.turns import ASK, Turn, config, vocabulary_of
+from triton_stencil import compat
 from triton_stencil.chat.family import Family
 from triton_stencil.errors import InvalidRequest
 
@@ -234,7 +235,9 @@ def test_a_custom_tools_grammar(model, syntax, definition, good, bad):
     assert turn.written(model.turn(model.message(calls=[call]), TOOLS)[1])[2] == [call]
 
 
-@pytest.mark.parametrize("version", ["v13", pytest.param("v3", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "version", ["v13", *(pytest.param(old, marks=pytest.mark.long) for old in ("v3", None))]
+)
 def test_mistral_on_its_own_renderer(version, tmp_path):
     from vllm.tokenizers.mistral import MistralTokenizer
 
@@ -299,6 +302,28 @@ def test_a_continued_message_may_be_inside_its_thoughts(shared_tokenizer, prompt
     messages = [*ASK, {"role": "assistant", "content": "One,"}]
     turn = Turn(family, prompt, messages=messages, continue_final_message=True)
     assert turn.read("two") == (thoughts, "two" * (not thoughts), [])
+
+
+def test_gemma_thinks_on_after_a_tools_result(shared_tokenizer):
+    model = Model("gemma4_v5", *shared_tokenizer)
+    result = {"role": "tool", "tool_call_id": "call0", "content": "Saved"}
+    messages = [*ASK, model.message(calls=[("save_all", {})]), result]
+    prompt = model.family.tokenizer.apply_chat_template(
+        messages,
+        chat_template=template("gemma4_v5"),
+        add_generation_prompt=True,
+        tokenize=False,
+        enable_thinking=True,
+    )
+    turn = Turn(model.family, prompt, tools=TOOLS)
+    assert turn.written("thought\nso<channel|>Done.") == ("thought\nso", "Done.", [])
+
+
+def test_a_parser_that_this_vllm_lacks_is_not_chosen(shared_tokenizer, monkeypatch):
+    monkeypatch.setattr(compat.chat, "has_tool_parser", lambda name: False)
+    for model_type, parser in (("glm4_moe", None), ("lfm2_moe", "lfm2")):
+        family = Family.of(*shared_tokenizer, None, None, None, config(model_type=model_type))
+        assert family.tool_parser == parser
 
 
 def test_what_cannot_be_served_is_refused_with_its_remedy(shared_tokenizer):
