@@ -1,0 +1,52 @@
+"""Models with recurrent layers, through Triton. Their weights are random."""
+
+import json
+
+import jsonschema
+import pytest
+
+from support.models import random_model
+from support.scenarios import RANDOM_SCENARIOS
+from support.schemas import TICKET, TICKET_PROMPT
+
+pytestmark = pytest.mark.long
+
+
+def greedy(server, prompt, **sampling):
+    """The answer's text and number of tokens, and the steps that it took."""
+    before = server.settled("stencil:model_steps_total")
+    flags = {"exclude_input_in_output": True, "return_num_output_tokens": True}
+    answer = server.generate(prompt, sampling | {"temperature": 0}, **flags)
+    steps = server.settled("stencil:model_steps_total") - before
+    return answer["text_output"], answer["num_output_tokens"], steps
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype", "sizes"),
+    [
+        ("granitemoehybrid", "float32", {}),
+        # vLLM reads these, which Transformers' own configuration leaves out.
+        ("lfm2", "float32", {"conv_dim": 256, "block_dim": 256}),
+        ("qwen3_5_text", "bfloat16", {}),  # On a CPU, vLLM's Gated DeltaNet has no float32.
+    ],
+)
+def test_a_hybrid_jumps_over_keys_and_whitespace(deploy, tmp_path, family, dtype, sizes):
+    model = random_model(tmp_path / "model", family, **sizes)
+    with deploy(family, {"model": str(model), "dtype": dtype, "max_model_len": 512}) as server:
+        ((_, indented),) = RANDOM_SCENARIOS["indented"]
+        text, tokens, steps = greedy(server, TICKET_PROMPT, **indented)
+        jsonschema.validate(json.loads(text), indented["guided_json"])
+        # Five steps show the layout. After that, only the values take any.
+        assert steps <= 5 + 2 * len(json.loads(text)) < tokens / 2
+
+        text, tokens, steps = greedy(server, TICKET_PROMPT, guided_json=TICKET)
+        jsonschema.validate(json.loads(text), TICKET)
+        assert steps < tokens / 2
+        if dtype == "float32":  # With logprobs, each token is sampled in a step of its own.
+            plain, plain_tokens, plain_steps = greedy(
+                server, TICKET_PROMPT, guided_json=TICKET, logprobs=0
+            )
+            # Its text keeps the model's own spelling.
+            assert json.loads(plain) == json.loads(text)
+            assert plain_steps >= plain_tokens == tokens
+        assert not server.metric("stencil:tokens_drafted_total")
