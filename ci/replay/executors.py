@@ -11,6 +11,8 @@ from replay.speculators import Speculator
 from replay.worker import LookUpWorker
 from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 
+from triton_stencil.plugin.tails import Tail
+
 MS = 1e-3
 # vLLM 0.36 no longer has it.
 _HAS_INDEX = "req_id_to_index" in {field.name for field in dataclasses.fields(ModelRunnerOutput)}
@@ -95,7 +97,8 @@ class SimulatedExecutor(_Replaying):
         self._shapes = shapes = self.worker.begin(step)
         future.set_result(None if shapes else _output({}))
         if shapes:
-            new_rows = [len(new.prefill_token_ids) for new in step.scheduled_new_reqs]
+            sent = (new.prefill_token_ids for new in step.scheduled_new_reqs)
+            new_rows = [len(t.tokens if isinstance(t, Tail) else t) for t in sent]
             clock.sleep(costs.prepare_ms(len(shapes), new_rows) * MS)
             # The GPU starts on the first layer while the host launches the others.
             self._enqueue(costs.forward_ms(shapes))

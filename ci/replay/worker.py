@@ -7,6 +7,8 @@ from replay.costs import Shape
 from replay.scripts import Script, Scripts, as_text
 from replay.speculators import Speculator
 
+from triton_stencil.plugin.tails import Tail
+
 
 @dataclass
 class Row:
@@ -33,7 +35,7 @@ class LookUpWorker:
         for id in step.preempted_req_ids or ():
             self._rows.pop(id, None)
         for new in step.scheduled_new_reqs:
-            history = as_text(new.prefill_token_ids)
+            history = self._history(new.prefill_token_ids)
             script = self.scripts.find(history)
             self._rows[new.req_id] = Row(script, history, new.num_computed_tokens)
         drafts = step.scheduled_spec_decode_tokens
@@ -51,6 +53,11 @@ class LookUpWorker:
 
     def drafts(self) -> dict[str, list[int]]:
         return {id: list(self._rows[id].drafts) for id in self._shapes if self._rows[id].drafts}
+
+    def _history(self, tokens) -> str:
+        if not isinstance(tokens, Tail):
+            return as_text(tokens)
+        return self._rows[tokens.request_id].history[: tokens.start] + as_text(tokens.tokens)
 
     def _split(self, masks) -> dict[str, np.ndarray]:
         ids, bitmask = masks.structured_output_request_ids, masks.grammar_bitmask
