@@ -13,7 +13,16 @@ from triton_stencil.protocol import ATTACH, USE, Feature
 # Under "vllm", so that it follows the operator's logging set-up.
 logger = init_logger("vllm.stencil")
 # What builds on each feature that the self-test tries.
-BUILT_ON = {Feature.JUMPS: (Feature.EARLY_JUMPS, Feature.DRAFTS), Feature.DRAFTS: ()}
+BUILT_ON = {
+    Feature.JUMPS: (
+        Feature.EARLY_JUMPS,
+        Feature.SITTING_OUT,
+        Feature.TAILS,
+        Feature.DRAFTS,
+        Feature.FORKS,
+    ),
+    Feature.DRAFTS: (Feature.FORKS,),
+}
 
 
 class SelfTestCrash(Exception):
