@@ -15,7 +15,10 @@ class Instance:
     version: str
     name: str
     decoupled: bool
+    # REPORT_CUSTOM_METRICS: "false" turns vLLM's metrics off, and "true" adds the one that only
+    # NVIDIA's backend has.
     reports_vllm_metrics: bool
+    reports_nvidia_metrics: bool
     # Under KIND_GPU, the device that Triton chose.
     gpu: int | None
 
@@ -23,13 +26,15 @@ class Instance:
     def read(cls, arguments: dict[str, str]) -> "Instance":
         config = json.loads(arguments["model_config"])
         metrics = config.get("parameters", {}).get("REPORT_CUSTOM_METRICS", {})
+        wants_metrics = metrics.get("string_value", "").lower()
         on_gpu = arguments["model_instance_kind"] == "GPU"
         return cls(
             arguments["model_name"],
             arguments["model_version"],
             arguments["model_instance_name"],
             pb_utils.using_decoupled_model_transaction_policy(config),
-            metrics.get("string_value", "").lower() == "true",
+            wants_metrics != "false",
+            wants_metrics == "true",
             int(arguments["model_instance_device_id"]) if on_gpu else None,
         )
 

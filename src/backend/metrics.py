@@ -1,59 +1,20 @@
 """Publishes the tally through Triton's metrics endpoint."""
 
 import ctypes
+import math
+from bisect import bisect_right
 from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
+from triton_stencil.backend import series
 from triton_stencil.backend.instance import Instance
 from triton_stencil.engine.tally import Labels, Tally
 
-OURS = {
-    "stencil:requests_total": "Requests that have ended, by kind of constraint and outcome.",
-    "stencil:refusals_total": "Requests answered INVALID_ARG, by the field at fault.",
-    "stencil:faults_total": "Faults of the server's own. Each has an entry in the log.",
-    "stencil:checks_failed_total": "Finished answers that failed the final check.",
-    "stencil:retries_total": "Answers generated again, after a failed check or a dead end.",
-    "stencil:constraint_compile_seconds": "Time to compile a constraint.",
-    "stencil:constraint_cache_hits_total": "Requests whose constraint was already compiled.",
-    "stencil:prompt_tokens_cached_total": "Prompt tokens that the prefix cache held.",
-    "stencil:model_steps_total": "Forward passes of the model.",
-    "stencil:request_steps_total": "Forward passes, once for each request that took part.",
-    "stencil:tokens_jumped_total": "Output tokens that a grammar forced, and that took no step.",
-    "stencil:tokens_drafted_total": "Guessed tokens that the model was asked to verify.",
-    "stencil:drafts_accepted_total": "Guessed tokens that held.",
-    "stencil:engine_restarts_total": "Times that a dead engine was started again.",
-    "stencil:requests_running": "Choices that the engine is working on.",
-    "stencil:requests_waiting": "Choices in the engine's queue.",
-    "stencil:kv_cache_usage": "The share of the KV cache in use, from 0 to 1.",
-}
-# Their names and buckets are those of NVIDIA's backend, so that dashboards carry over.
-VLLMS = {
-    "vllm:prompt_tokens_total": "Prompt tokens taken in.",
-    "vllm:generation_tokens_total": "Output tokens, forced ones included.",
-    "vllm:time_to_first_token_seconds": "Time from a request's arrival to its first token.",
-    "vllm:time_per_output_token_seconds": "Time between one step's output and the next.",
-    "vllm:e2e_request_latency_seconds": "Time from a request's arrival to its end.",
-    "vllm:request_prompt_tokens": "Prompt tokens in a request.",
-    "vllm:request_generation_tokens": "Output tokens of a request.",
-    "vllm:request_params_n": "Choices that a request asked for.",
-}
-
-
-def _buckets(context: int) -> dict[str, list[float]]:
-    steps = (digit * 10**power for power in range(9) for digit in (1, 2, 5))
-    tokens: list[float] = [step for step in steps if step <= context]
-    first = [1, 5, 10, 20, 40, 60, 80, 100, 250, 500, 750, 1000, 2500, 5000, 7500, 10000]
-    between = [10, 25, 50, 75, 100, 150, 200, 300, 400, 500, 750, 1000, 2500]
-    return {
-        "stencil:constraint_compile_seconds": [0.001, 0.005, 0.025, 0.1, 0.5, 2, 5],
-        "vllm:time_to_first_token_seconds": [ms / 1000 for ms in first],
-        "vllm:time_per_output_token_seconds": [ms / 1000 for ms in between],
-        "vllm:e2e_request_latency_seconds": [1, 2.5, 5, 10, 15, 20, 30, 40, 50, 60],
-        "vllm:request_prompt_tokens": tokens,
-        "vllm:request_generation_tokens": tokens,
-        "vllm:request_params_n": [1, 2, 5, 10, 20],
-    }
+# Triton takes a histogram's values one round trip at a time, which is too slow for a value for each
+# token. These histograms are counted here, and published as the counters that they consist of.
+COUNTED_HERE = {"vllm:inter_token_latency_seconds"}
+UPDATES = {"HISTOGRAM": "observe", "COUNTER": "increment", "GAUGE": "set"}
 
 
 class Metrics:
@@ -65,47 +26,28 @@ class Metrics:
         self._tally = tally
         self._instance = instance
         self._model_name = model_name or instance.model
-        self._buckets = _buckets(context)
+        self._buckets = series.histogram_buckets(context)
+        self._families: dict[str, Any] = {}
         self._metrics: dict[tuple[str, Labels], Any] = {}
+        self._texts = dict(series.OURS)
+        if vllms:
+            self._texts |= series.VLLMS | (
+                series.NVIDIAS if instance.reports_nvidia_metrics else {}
+            )
         try:
-            self._families = {
-                name: pb_utils.MetricFamily(
-                    name, text, getattr(pb_utils.MetricFamily, self._kind(name))
-                )
-                for name, text in (OURS | VLLMS if vllms else OURS).items()
-            }
+            for name in self._texts:
+                for labels in series.FIRST_LABELS.get(name, [()]):
+                    self._update(name, labels, [])
         except pb_utils.TritonModelException:  # Triton runs with --allow-metrics=false.
-            self._families = {}
-        for name in self._families.keys() - {"stencil:requests_total", "stencil:refusals_total"}:
-            self._metric(name, ())
-
-    def _kind(self, name: str) -> str:
-        if name in self._buckets:
-            return "HISTOGRAM"
-        return "COUNTER" if name.endswith("_total") else "GAUGE"
-
-    def _metric(self, name: str, labels: Labels) -> Any:
-        if (name, labels) not in self._metrics:
-            options = {"buckets": self._buckets[name]} if name in self._buckets else {}
-            shared = {"model": self._instance.model, "version": self._instance.version}
-            if name.startswith("vllm:"):  # The label that vLLM's dashboards select by.
-                shared["model_name"] = self._model_name
-            if self._kind(name) == "GAUGE":  # Or instances would overwrite each other's level.
-                shared["model_instance"] = self._instance.name
-            metric = self._families[name].Metric(shared | dict(labels), **options)
-            self._metrics[name, labels] = metric
-        return self._metrics[name, labels]
+            self._texts = {}
 
     def publish(self) -> None:
-        methods = {"HISTOGRAM": "observe", "COUNTER": "increment", "GAUGE": "set"}
         for (name, labels), values in self._tally.take().items():
-            if name in self._families:
-                update = getattr(self._metric(name, labels), methods[self._kind(name)])
-                for value in values:
-                    update(value)
+            if name in self._texts:
+                self._update(name, labels, values)
 
     def close(self) -> None:
-        for name in self._families:
+        for name in self._texts:
             if self._kind(name) == "GAUGE":
                 self._tally.set(name, 0)
         self.publish()
@@ -113,3 +55,50 @@ class Metrics:
         # instance or the reloaded model may still write to.
         for kept in (*self._metrics.values(), *self._families.values()):
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
+
+    def _kind(self, name: str) -> str:
+        if name in self._buckets:
+            return "COUNTER" if name in COUNTED_HERE else "HISTOGRAM"
+        return "COUNTER" if name.endswith("_total") else "GAUGE"
+
+    def _update(self, name: str, labels: Labels, values: list[float]) -> None:
+        """With no values, it only makes the series exist."""
+        if name in COUNTED_HERE:
+            for suffix, own_labels, amount in _as_counters(self._buckets[name], values):
+                counter = self._metric(name, own_labels, suffix)
+                if amount:
+                    counter.increment(amount)
+        else:
+            update = getattr(self._metric(name, labels), UPDATES[self._kind(name)])
+            for value in values:
+                update(value)
+
+    def _metric(self, name: str, labels: Labels, suffix: str = "") -> Any:
+        family, kind = name + suffix, self._kind(name)
+        if family not in self._families:
+            triton_kind = getattr(pb_utils.MetricFamily, kind)
+            self._families[family] = pb_utils.MetricFamily(family, self._texts[name], triton_kind)
+        if (family, labels) not in self._metrics:
+            options = {"buckets": self._buckets[name]} if kind == "HISTOGRAM" else {}
+            shared = {"model": self._instance.model, "version": self._instance.version}
+            if name.startswith("vllm:"):  # The label that vLLM's dashboards select by.
+                shared["model_name"] = self._model_name
+            if kind == "GAUGE":  # Or instances would overwrite each other's level.
+                shared["model_instance"] = self._instance.name
+            metric = self._families[family].Metric(shared | dict(labels), **options)
+            self._metrics[family, labels] = metric
+        return self._metrics[family, labels]
+
+
+def _as_counters(bounds: list[float], values: list[float]) -> list[tuple[str, Labels, float]]:
+    """What the values add to each series of a histogram: its suffix, its labels and the amount.
+
+    The lowest bucket is first. A scrape in between then sees buckets that fall short of the ones
+    below, which Prometheus evens out, and not values beyond the highest bound.
+    """
+    ordered = sorted(values)
+    counters: list[tuple[str, Labels, float]] = []
+    for bound in [*bounds, math.inf]:
+        label = "+Inf" if bound == math.inf else str(float(bound))
+        counters.append(("_bucket", (("le", label),), bisect_right(ordered, bound)))
+    return [*counters, ("_sum", (), sum(values)), ("_count", (), len(values))]

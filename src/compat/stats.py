@@ -1,56 +1,23 @@
-"""vLLM's per-step statistics, which it gives only to a subclass of its internal stat logger."""
+"""vLLM's statistics. It gives those of each step only to a subclass of its internal stat logger."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 
-class FinishedRequest(NamedTuple):
-    """A request that ended in this step."""
+class Load(NamedTuple):
+    """One engine's requests and KV cache, after a step."""
 
-    seconds: float
-    prompt_tokens: int
-    generation_tokens: int
+    running: int
+    waiting: int
+    kv_cache_usage: float
 
 
 class StepStats(NamedTuple):
     """What one engine step did, over all of its requests."""
 
-    prompt_tokens: int
     generation_tokens: int
-    seconds_to_first_token: list[float]
-    seconds_between_tokens: list[float]
-    finished: list[FinishedRequest]
-
-
-def stat_logger(on_step: Callable[[StepStats], None]) -> type:
-    """A class for `AsyncLLM`'s `stat_loggers`. It calls `on_step` on the event loop."""
-    from vllm.v1.metrics.loggers import StatLoggerBase
-
-    class StatLogger(StatLoggerBase):  # type: ignore[misc]
-        def __init__(self, vllm_config: Any, engine_index: int = 0) -> None:
-            pass
-
-        def log_engine_initialized(self) -> None:
-            pass
-
-        def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
-            if iteration_stats is not None:
-                on_step(_read(iteration_stats))
-
-    return StatLogger
-
-
-def _read(step: Any) -> StepStats:
-    return StepStats(
-        step.num_prompt_tokens,
-        step.num_generation_tokens,
-        step.time_to_first_tokens_iter,
-        step.inter_token_latencies_iter,
-        [
-            FinishedRequest(done.e2e_latency, done.num_prompt_tokens, done.num_generation_tokens)
-            for done in step.finished_requests
-        ],
-    )
+    preemptions: int
+    seconds_between_outputs: Sequence[float]
 
 
 class Start(NamedTuple):
@@ -59,6 +26,54 @@ class Start(NamedTuple):
     queue_seconds: float
     prefill_seconds: float
     first_token_at: float  # By `time.time`.
+
+
+def obstacle() -> str:
+    """Why this release's statistics cannot be read, or "". An error in a logger ends the engine."""
+    try:
+        from vllm.v1.metrics import stats
+
+        _read_load(stats.SchedulerStats())
+        _read_step(stats.IterationStats())
+        read_start(stats.RequestStateStats())
+    except (ImportError, AttributeError, TypeError) as error:
+        return str(error)
+    return ""
+
+
+def stat_logger(on_step: Callable[[StepStats], None], on_load: Callable[[int, Load], None]) -> type:
+    """A class for `AsyncLLM`'s `stat_loggers`. It calls back on the event loop.
+
+    `on_load` also gets the engine's index, since data parallelism has several.
+    """
+    from vllm.v1.metrics.loggers import StatLoggerBase
+
+    class StatLogger(StatLoggerBase):  # type: ignore[misc]
+        def __init__(self, vllm_config: Any, engine_index: int = 0) -> None:
+            self._engine_index = engine_index
+
+        def log_engine_initialized(self) -> None:
+            pass
+
+        def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
+            if scheduler_stats is not None:
+                on_load(self._engine_index, _read_load(scheduler_stats))
+            if iteration_stats is not None:
+                on_step(_read_step(iteration_stats))
+
+    return StatLogger
+
+
+def _read_load(stats: Any) -> Load:
+    # Later releases count apart the requests that wait for something, such as their grammar.
+    waiting = stats.num_waiting_reqs + getattr(stats, "num_skipped_waiting_reqs", 0)
+    return Load(stats.num_running_reqs, waiting, stats.kv_cache_usage)
+
+
+def _read_step(step: Any) -> StepStats:
+    return StepStats(
+        step.num_generation_tokens, step.num_preempted_reqs, step.inter_token_latencies_iter
+    )
 
 
 def read_start(timing: Any) -> Start | None:

@@ -8,10 +8,10 @@ from typing import Any
 from triton_stencil import compat
 from triton_stencil.engine.features import Features, SelfTestCrash
 from triton_stencil.engine.settings import Settings
-from triton_stencil.engine.stats import stat_loggers
+from triton_stencil.engine.stats import StepRecorder
 from triton_stencil.engine.tally import Tally
 from triton_stencil.errors import SetupError, Unavailable
-from triton_stencil.protocol import READ_COUNTERS
+from triton_stencil.protocol import READ_COUNTERS, Feature
 
 WATCH_SECONDS = 0.2
 LONGEST_BACK_OFF = 30
@@ -26,6 +26,7 @@ class Supervisor:
         self._log = log
         self._llm: Any = None
         self._features = Features()
+        self._steps = StepRecorder(tally)
         self._why_down = STOPPED
         self._counted: dict[str, int] = {}
         self._stopping = asyncio.Event()
@@ -42,7 +43,7 @@ class Supervisor:
     @property
     def features(self) -> list[str]:
         """The speed-ups that are on, as the log names them."""
-        return self._features.on
+        return [feature for feature in self._features.on if feature != Feature.CPU_FIXES]
 
     async def start(self) -> None:
         for warning in self._settings.warnings:
@@ -74,7 +75,8 @@ class Supervisor:
                 await self._launch_once()
 
     async def _launch_once(self) -> None:
-        loggers = stat_loggers(self._tally) if self._settings.reports_vllm_metrics else None
+        reports = self._settings.reports_vllm_metrics
+        loggers = self._steps.stat_loggers(self._log) if reports else None
         llm = await asyncio.to_thread(
             lambda: compat.frontend.start_engine(self._settings.engine_arguments(), loggers)
         )
@@ -89,10 +91,12 @@ class Supervisor:
         except BaseException:
             await asyncio.to_thread(llm.shutdown)
             raise
+        self._steps.start()
         self._llm = llm
 
     async def _discard(self) -> None:
         llm, self._llm = self._llm, None
+        self._steps.stop()
         if llm is not None:
             await asyncio.to_thread(llm.shutdown)
 
