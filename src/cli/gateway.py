@@ -30,6 +30,7 @@ def add_gateway_arguments(parser: argparse.ArgumentParser, *short_names: str) ->
         help=f"the key that clients must send; ${KEY_VARIABLE} keeps it off the command line",
     )
     add("--no-api-key", action="store_true", help="bind beyond loopback without a key")
+    add("--no-access-log", action="store_true", help="write no line for each request")
     add(
         "--allow-embedding-token-ids",
         action="store_true",
@@ -54,7 +55,12 @@ def gateway_server(triton_address: str, arguments: argparse.Namespace) -> Any:
 
     from triton_stencil.gateway.app import create_app
 
-    app = create_app(triton_address, arguments.api_key, arguments.allow_embedding_token_ids)
+    app = create_app(
+        triton_address,
+        arguments.api_key,
+        arguments.allow_embedding_token_ids,
+        not arguments.no_access_log,
+    )
     config = uvicorn.Config(
         app,
         log_level="warning",

@@ -1,8 +1,9 @@
-"""Start Triton with this backend, and the gateway. Other flags go to tritonserver."""
+"""Start Triton with this backend, and the gateway.
+
+It also takes the flags of tritonserver and, with --model, vLLM's engine flags.
+"""
 
 import argparse
-import json
-import shlex
 import socket
 import subprocess
 import tempfile
@@ -15,18 +16,14 @@ from pathlib import Path
 import psutil
 
 from triton_stencil import DRAIN_VARIABLE
-from triton_stencil.cli import gateway
+from triton_stencil.cli import gateway, model_flags
+from triton_stencil.cli.summary import summary
 from triton_stencil.errors import SetupError
 from triton_stencil.launch import processes, triton
 
 PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
 WATCH_SECONDS = 1.5
 GATEWAY_STOP_SECONDS = 5
-EXAMPLE_SCHEMA = {
-    "type": "object",
-    "properties": {"city": {"type": "string", "maxLength": 40}, "coastal": {"type": "boolean"}},
-    "required": ["city", "coastal"],
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a Triton model repository; may be repeated (default: ./model_repository)",
     )
     source.add_argument(
-        "--model", metavar="NAME_OR_FOLDER", help=f"serve this model as {triton.MODEL_NAME}"
+        "--model", metavar="NAME_OR_FOLDER", help=f"serve this model, also as {triton.MODEL_NAME}"
     )
     parser.add_argument("--host", default="127.0.0.1", help="address to bind (default: loopback)")
     for name, port in PORTS.items():
@@ -65,9 +62,11 @@ def run(arguments: argparse.Namespace) -> int:
         tempfile.TemporaryDirectory(prefix="stencil-") as scratch,
     ):
         command = triton.triton_command(Path(scratch))
-        command += [f"--model-repository={r}" for r in _repositories(arguments, Path(scratch))]
+        for_triton, for_model = model_flags.split(arguments.passed_on, triton.known_flags(command))
+        repositories = _repositories(arguments, for_model, Path(scratch))
+        command += [f"--model-repository={repository}" for repository in repositories]
         command.append(f"--exit-timeout-secs={arguments.exit_timeout_secs}")
-        command += triton.listening_flags(arguments.host, ports) + arguments.passed_on
+        command += triton.listening_flags(arguments.host, ports) + for_triton
         triton.make_room_for_large_bodies()
         drain_file = Path(scratch) / "drain"
         environment = triton.triton_environment() | {DRAIN_VARIABLE: str(drain_file)}
@@ -79,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
                 # Only now, since a fork is not safe beside the gateway's thread.
                 until_triton_is_gone.enter_context(_gateway_running(grpc, arguments, listener))
                 processes.wait_until_ready(server, f"http://{http}/v2/health/ready")
-                print(_greeting(f"http://{http}", arguments.gateway_port), flush=True)
+                print(summary(f"http://{http}", _addresses(arguments, for_triton)), flush=True)
                 raise SetupError(_wait_for_failure(server))
             except KeyboardInterrupt:
                 drain_file.touch()
@@ -114,11 +113,15 @@ def _wait_for_failure(server: subprocess.Popen[bytes]) -> str:
     return f"tritonserver exited with status {server.returncode}"
 
 
-def _repositories(arguments: argparse.Namespace, scratch: Path) -> list[str]:
+def _repositories(arguments: argparse.Namespace, for_model: list[str], scratch: Path) -> list[str]:
     if arguments.model:
-        folder = Path(arguments.model).expanduser()
-        model = str(folder.resolve()) if folder.is_dir() else arguments.model
-        return [str(triton.write_model(scratch / "models", {"model": model}))]
+        settings = model_flags.model_settings(arguments.model, for_model)
+        return [str(triton.write_model(scratch / "models", settings))]
+    if for_model:
+        raise SetupError(
+            f"{for_model[0].partition('=')[0]} is not a flag of stencil serve or tritonserver; "
+            "vLLM's flags go with --model NAME_OR_FOLDER, and a repository has them in model.json"
+        )
     return [_repository(given) for given in arguments.model_repository or ["model_repository"]]
 
 
@@ -132,16 +135,19 @@ def _repository(given: str) -> str:
     return str(Path(given).resolve())
 
 
-def _greeting(url: str, gateway_port: int) -> str:
-    index = json.loads(processes.fetch(f"{url}/v2/repository/index", "POST"))
-    ready = [entry["name"] for entry in index if entry.get("state") == "READY"]
-    model = triton.MODEL_NAME if triton.MODEL_NAME in ready or not ready else ready[0]
-    body = {
-        "text_input": "The capital of Portugal, as JSON:",
-        "stream": True,
-        "guided_json": json.dumps(EXAMPLE_SCHEMA),
+def _addresses(arguments: argparse.Namespace, for_triton: list[str]) -> dict[str, str]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in PORTS:  # Triton's own flag for one port's address outranks --host.
+        parser.add_argument(f"--{name}-address", dest=name, default=arguments.host)
+    hosts = vars(parser.parse_known_args(for_triton)[0]) | {"gateway": arguments.gateway_host}
+    at = {
+        name: f"{triton.host_in_url(host.strip('[]'))}:{getattr(arguments, f'{name}_port')}"
+        for name, host in hosts.items()
     }
-    return (
-        f"\nStencil is ready, with OpenAI's API on port {gateway_port}. Try:\n\n"
-        f"curl -N {url}/v2/models/{model}/generate_stream -d {shlex.quote(json.dumps(body))}\n"
-    )
+    key = "needs the API key" if arguments.api_key else "no API key"
+    return {
+        "OpenAI API": f"http://{at['gateway']}/v1 ({key})",
+        "Triton HTTP": f"http://{at['http']} (no API key)",
+        "Triton gRPC": f"{at['grpc']} (no API key)",
+        "Metrics": f"http://{at['metrics']}/metrics",
+    }

@@ -92,9 +92,9 @@ def exit_on_termination() -> None:
         signal.signal(number, signal.default_int_handler)
 
 
-def fetch(url: str, method: str = "GET") -> bytes:
+def fetch(url: str, method: str = "GET", body: bytes | None = None) -> bytes:
     """Ask a server that we started. Raises `OSError`."""
-    with _direct.open(urllib.request.Request(url, method=method), timeout=10) as response:
+    with _direct.open(urllib.request.Request(url, body, method=method), timeout=10) as response:
         return bytes(response.read())
 
 

@@ -3,8 +3,10 @@
 import importlib.metadata
 import json
 import os
+import re
 import resource
 import shutil
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -54,6 +56,14 @@ def triton_command(scratch: Path) -> list[str]:
     for folder in (root / "backends" / "python", stub):  # Copies: Triton refuses links.
         shutil.copytree(folder, backends / "python", dirs_exist_ok=True)
     return [str(root / "bin" / "tritonserver"), f"--backend-directory={backends}"]
+
+
+def known_flags(command: list[str]) -> set[str]:
+    """The flags that this Triton lists in its help."""
+    run = subprocess.run(
+        [command[0], "--help"], capture_output=True, text=True, env=triton_environment()
+    )
+    return set(re.findall(r"^  (--[\w-]+)", run.stdout + run.stderr, re.MULTILINE))
 
 
 def make_room_for_large_bodies() -> None:

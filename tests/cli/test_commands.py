@@ -39,7 +39,7 @@ def test_a_port_in_use_is_named():
     [
         (["--model-repository", "nowhere"], "there is no folder nowhere"),
         (["--gateway-host", "0.0.0.0"], "needs an API key"),
-        (["--model", "any", "--no-such-flag"], "no-such-flag"),
+        (["--max-model-len=99"], "--max-model-len is not a flag of stencil serve"),
     ],
 )
 def test_serve_explains_why_it_cannot_start(arguments, message):
