@@ -95,3 +95,7 @@ def test_stop_reason_top_p_of_zero_and_priority(server):
 def test_a_request_for_another_name_is_refused(server):
     with pytest.raises(Refused, match="NOT_FOUND"):
         server.generate(TEXT, served_model_name="another")
+
+
+def test_generate_takes_tritons_request_id(server):
+    assert server.generate(TEXT, GREEDY, id="mine")["id"] == "mine"
