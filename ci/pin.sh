@@ -12,6 +12,7 @@ for device in cpu gpu; do
   pin pyproject.toml --extra "$device" --extra dev --overrides "requirements/$device-overrides.txt" \
     --output-file "requirements/$device.txt" "$@"
 done
+pin requirements/clients.in --output-file requirements/clients.txt "$@"
 echo uv | pin - --output-file requirements/uv.txt "$@"
 # The last release that holds a perf_analyzer for glibc 2.35.
 echo tritonclient==2.51.0 | pin - --no-deps --output-file requirements/perf-analyzer.txt
