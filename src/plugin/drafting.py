@@ -19,7 +19,7 @@ from triton_stencil.plugin import scheduling
 from triton_stencil.plugin.grammars import grammar_of, log_fault
 from triton_stencil.plugin.jump import can_jump, can_send_again, samples_next
 from triton_stencil.plugin.pacing import Pacing
-from triton_stencil.plugin.probes import Probes
+from triton_stencil.plugin.probes import Probes, SpareBlocks
 from triton_stencil.plugin.views import GrammarOutput, ModelRunnerOutput, Request, SchedulerOutput
 from triton_stencil.protocol import Feature
 
@@ -58,7 +58,7 @@ class Drafting(Pacing):
         scheduled = (self.requests[request_id] for request_id in step.num_scheduled_tokens)
         ready = [r for r in scheduled if _can_draft(r) and samples_next(r, step)]
         rows, tokens = self.max_num_running_reqs - len(self.running), self.room_in_step(step)
-        block_size = self.block_size if self._can_fork(len(ready)) else None
+        block_size = self.block_size if Feature.FORKS in self.features else None
         for place, request in enumerate(ready):
             # A fair share, since a request that is left without drafts holds up the rest.
             most_rows = min(MAX_PROBES, rows // (len(ready) - place))
@@ -69,13 +69,6 @@ class Drafting(Pacing):
                 trees[request.request_id] = tree
                 rows, tokens = rows - most_rows + room.rows, tokens - most_tokens + room.tokens
         return trees
-
-    def _can_fork(self, requests: int) -> bool:
-        """Whether every probe could have spare blocks of its own."""
-        if Feature.FORKS not in self.features:
-            return False
-        most = requests * (MAX_PROBES + 2 * (1 + MAX_TOKENS // self.block_size))
-        return self.kv_cache_manager.block_pool.get_num_free_blocks() >= most
 
     def _grow(self, request: Request, room: Room) -> Draft | None:
         with self._guessing(request):
@@ -136,8 +129,10 @@ class Drafting(Pacing):
 
     def _send(self, request_id: str, tree: Draft, step: SchedulerOutput) -> Probes:
         request = self.requests[request_id]
-        probes, data = Probes(tree), self.as_new_request(request, request.num_tokens)
-        probes.send(step, data, self.kv_cache_manager.block_pool, self.block_size)
+        # Each running request may need a new block while the forks hold theirs.
+        spare = SpareBlocks(self.kv_cache_manager.block_pool, self.block_size, len(self.running))
+        probes = Probes(tree, spare)
+        probes.send(step, self.as_new_request(request, request.num_tokens))
         self.finished_req_ids.update(probes.ids.values())  # The next step has a worker forget them.
         self.held.add(request_id)
         self.counters.tokens_drafted += len(probes.ids)
@@ -158,8 +153,7 @@ class Drafting(Pacing):
         row_of = {id: row for row, id in enumerate(result.req_ids)} if drafted else {}
         for request_id, probes in drafted.items():
             self.held.discard(request_id)
-            if probes.spare_blocks:
-                self.kv_cache_manager.block_pool.free_blocks(probes.spare_blocks)
+            probes.spare.free()
             request = self.requests.get(request_id)
             runs = request and request.status == RequestStatus.RUNNING
             if request and runs and not scheduling.is_stale(request):
@@ -181,7 +175,7 @@ class Drafting(Pacing):
         sampled, void = result.sampled_token_ids, dict(probes.ids)
         rows = [row_of[request.request_id]]
         tokens, parent, computed, is_forked = sampled[rows[0]][:1], probes.root, 0, False
-        while draft := parent.child(tokens[-1]):
+        while (draft := parent.child(tokens[-1])) and draft in void:
             rows.append(row_of[void.pop(draft)])
             tokens += [*draft.tokens[1:], sampled[rows[-1]][0]]
             # The KV of a fork is not in the request's blocks, so the next step computes it again.

@@ -182,6 +182,8 @@ def _obstacle_to_forks(scheduler: Constrained) -> str:
     is_plain = _kinds_of_cache(caches) <= set(WHOLE_CACHES) and len(caches.kv_cache_groups) == 1
     return _first(
         {
+            # Earlier ones would evict a cached block for each spare one.
+            "vLLM is older than 0.32": hooks.RELEASE < (0, 32),
             "the layers do not share one table of whole KV blocks": not is_plain,
             "new KV blocks need zeroing": hooks.if_present(scheduler, "needs_kv_cache_zeroing"),
         }

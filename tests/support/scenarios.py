@@ -112,7 +112,7 @@ RANDOM_SCENARIOS = {name: requests for name, requests in SCENARIOS.items() if na
 # Requests to abort, by the number of the step after which it happens.
 ABORTS = {"cancellation": {1: 1, 2: 2, 3: 3}}
 # How many requests start together, once those before them have ended. In the others, all do.
-AT_ONCE = {"prefix cache": 1, "block ends": 1, "block ends in company": 2}
+AT_ONCE = {"prefix cache": 1, "forks": 1, "block ends": 1, "block ends in company": 2}
 # Each prompt of these is then sent again with its answer, which must come from the prefix cache.
 FOLLOWED_UP = {"cached answers", "forks", "block ends", "block ends in company"}
 # Its logprobs show a wrong KV entry even where the tokens would not.
