@@ -10,6 +10,7 @@ from triton_stencil.drafts.proposer import OTHER, Clue, Proposer
 from triton_stencil.matching.vocabulary import Vocabulary
 
 MOST_OPTIONS = 16
+_MARKS = b' \t\r\n{}[]:,"'
 _BITS = np.arange(32, dtype=np.int32)
 
 
@@ -29,10 +30,12 @@ class Options(Proposer):
         next_key = self._next_key.get(place.key, b"")
         for text, token in options:
             yield token, ("option", place.kind, text.isspace())
+            if not text.strip(_MARKS):  # It is no one's text, so it may be a clue itself.
+                yield token, ("marks", place.kind, text)
+                continue
+            yield token, ("mentioned", len(text) > 2 and text.lower() in self._message)
             if place.kind is Kind.LISTED:
-                written = place.value + text
-                yield token, ("next key", next_key.startswith(written))
-                yield token, ("mentioned", len(text) > 2 and text.lower() in self._message)
+                yield token, ("next key", next_key.startswith(place.value + text))
 
     def _longest(self, place: Place) -> list[tuple[bytes, int]]:
         """The allowed tokens, less those that only begin another. A model seldom takes those."""
