@@ -124,7 +124,6 @@ class JobMaker:
             )
         if sampling.prompt_logprobs is not None:
             prompts.check_token_ids(llm, tokens, request.prompt_field)
-            limits.check_masked_logits(self.settings.own.masked_logits)
             limits.check_prompt_logprobs(llm, len(tokens), sampling.prompt_logprobs)
         is_constrained = bool(plan or request.spec)
         thinking = self.family.thinking_for(tokens, sampling, is_constrained, call_plan is not None)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from vllm.platforms import current_platform
-
 from triton_stencil import compat
 from triton_stencil.engine.bad_words import BadWords
 from triton_stencil.errors import InvalidRequest
@@ -36,13 +34,6 @@ def check_logprobs(llm: Any, sampling: SamplingFields) -> None:
     for name in ("logprobs", "prompt_logprobs"):
         if (getattr(sampling, name) or 0) > most:
             raise InvalidRequest(f"{name}: is over this model's max_logprobs of {most}; lower it")
-
-
-def check_masked_logits(is_allowed: bool) -> None:
-    if is_allowed and current_platform.is_cpu():
-        raise InvalidRequest(
-            'prompt_logprobs: on a CPU, it needs "stencil": {"masked_logits": false} in model.json'
-        )
 
 
 def check_prompt_logprobs(llm: Any, num_tokens: int, candidates: int) -> None:
