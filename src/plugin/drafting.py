@@ -17,7 +17,7 @@ from triton_stencil.drafts.drafter import Draft, Drafter, Room
 from triton_stencil.drafts.memory import Memory
 from triton_stencil.plugin import scheduling
 from triton_stencil.plugin.grammars import grammar_of, log_fault
-from triton_stencil.plugin.jump import can_jump, can_send_again, samples_next
+from triton_stencil.plugin.jump import can_jump, samples_next
 from triton_stencil.plugin.pacing import Pacing
 from triton_stencil.plugin.probes import Probes, SpareBlocks
 from triton_stencil.plugin.views import GrammarOutput, ModelRunnerOutput, Request, SchedulerOutput
@@ -206,7 +206,7 @@ class Drafting(Pacing):
 
 
 def _can_draft(request: Request) -> bool:
-    return can_send_again(request) and not request.has_encoder_inputs
+    return request.sampling_params is not None and not request.has_encoder_inputs
 
 
 def _gather_logprobs(logprobs: Any, rows_used: dict[int, list[int]]) -> Any:

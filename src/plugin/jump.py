@@ -194,15 +194,9 @@ def samples_next(request: Request, step: SchedulerOutput) -> bool:
     return is_last and not scheduling.awaits_tokens(request)
 
 
-def can_send_again(request: Request) -> bool:
-    """A worker would start the logprobs of a prompt afresh."""
-    params = request.sampling_params
-    return params is not None and params.prompt_logprobs is None
-
-
 def can_jump(request: Request) -> bool:
     # A logprob needs its token sampled. Such requests get their forced tokens as drafts.
-    return can_send_again(request) and request.sampling_params.logprobs is None
+    return request.sampling_params.logprobs is None
 
 
 def _jumping_grammar(request: Request) -> RequestGrammar | None:
