@@ -9,7 +9,7 @@ from triton_stencil.matching.plan import JsonStyle, Plan
 from triton_stencil.matching.thinking import Thinking
 from triton_stencil.protocol import KEY, Retraction
 
-_PLAN_FIELDS = ("format", "guard", "outline", "drops_space")
+_PLAN_FIELDS = ("format", "guard", "outline", "drops_space", "is_choice")
 
 
 def sampling_fields(

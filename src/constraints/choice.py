@@ -15,7 +15,7 @@ def plan_choice(source: str, spaced: bool) -> Plan:
     options = one_of(choices)
     spaced &= not any(choice.startswith(" ") for choice in choices)
     grammar = f"start: CHOICE\nCHOICE: {OPTIONAL_SPACE * spaced}({options})\n"
-    return Plan("lark", grammar, drops_space=spaced)
+    return Plan("lark", grammar, drops_space=spaced, is_choice=True)
 
 
 def choice_checker(source: str) -> Callable[[str], None]:
