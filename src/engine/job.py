@@ -50,8 +50,8 @@ class Job:
     def scores_prompt(self) -> bool:
         """Whether the generation itself gives the prompt's logprobs.
 
-        Only that of a single free token does. Jumps, drafts and retractions send a request to the
-        workers again, and they would score its prompt again, in part.
+        Only that of a single free token does. A request for them can neither jump nor draft, and
+        each choice, retry and retraction would score the prompt again.
         """
         sampling = self.request.sampling
         is_one_token = sampling.max_tokens == sampling.n == 1 and not (self.plan or self.call_plan)
