@@ -55,6 +55,14 @@ def tokens_scored_at_once(llm: Any) -> int:
     return int(llm.vllm_config.scheduler_config.max_num_batched_tokens)
 
 
+def one_token_prompt_ends_engine(llm: Any) -> bool:
+    """In vLLM 0.32, Gated DeltaNet's layers raise on a CPU at a prefill of one token."""
+    from vllm.platforms import current_platform
+
+    has_them = hasattr(llm.model_config.hf_text_config, "linear_num_value_heads")
+    return has_them and current_platform.is_cpu()
+
+
 def _is_model_runner_v2(llm: Any) -> bool:
     # Without the switch, a release has only one runner: V1 in 0.11, and V2 in 0.36.
     return bool(getattr(llm.vllm_config, "use_v2_model_runner", not _has_model_runner_v1()))

@@ -17,7 +17,6 @@ from triton_stencil.engine.plans import Plans
 from triton_stencil.engine.report import PromptReport
 from triton_stencil.engine.settings import Settings
 from triton_stencil.engine.tool_plans import PlannedTools, ToolPlans
-from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.parsers import NewTranscript
 from triton_stencil.matching.plan import Plan
 from triton_stencil.matching.thinking import Thinking
@@ -118,10 +117,7 @@ class JobMaker:
         chat, (call_plan, plan, _) = await self._read_chat(request)
         prompt = await prompts.render(llm, request, chat, self.settings.own.chat_template)
         tokens = prompt["prompt_token_ids"]
-        if not tokens:
-            raise InvalidRequest(
-                f"{request.prompt_field}: is empty; give the model some text to continue"
-            )
+        limits.check_prompt_length(llm, len(tokens), request.prompt_field)
         if sampling.prompt_logprobs is not None:
             prompts.check_token_ids(llm, tokens, request.prompt_field)
             limits.check_prompt_logprobs(llm, len(tokens), sampling.prompt_logprobs)

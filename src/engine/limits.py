@@ -26,6 +26,13 @@ def check_top_k(llm: Any, sampling: SamplingFields) -> None:
         raise InvalidRequest("top_k: cannot go with speculative_config on a CPU; leave it out")
 
 
+def check_prompt_length(llm: Any, num_tokens: int, field: str) -> None:
+    if not num_tokens:
+        raise InvalidRequest(f"{field}: is empty; give the model some text to continue")
+    if num_tokens == 1 and compat.limits.one_token_prompt_ends_engine(llm):
+        raise InvalidRequest(f"{field}: on a CPU, this model needs two tokens or more; add some")
+
+
 def check_logprobs(llm: Any, sampling: SamplingFields) -> None:
     if sampling.logprobs is None and sampling.prompt_logprobs is None:
         return

@@ -5,9 +5,10 @@ import json
 import jsonschema
 import pytest
 
-from support.models import random_model
+from support.models import HYBRIDS, random_model
 from support.scenarios import RANDOM_SCENARIOS
 from support.schemas import TICKET, TICKET_PROMPT
+from support.server import ON_GPU, Refused
 
 pytestmark = pytest.mark.long
 
@@ -21,17 +22,11 @@ def greedy(server, prompt, **sampling):
     return answer["text_output"], answer["num_output_tokens"], steps
 
 
-@pytest.mark.parametrize(
-    ("family", "dtype", "sizes"),
-    [
-        ("granitemoehybrid", "float32", {}),
-        # vLLM reads these, which Transformers' own configuration leaves out.
-        ("lfm2", "float32", {"conv_dim": 256, "block_dim": 256}),
-        ("qwen3_5_text", "bfloat16", {}),  # On a CPU, vLLM's Gated DeltaNet has no float32.
-    ],
-)
-def test_a_hybrid_jumps_over_keys_and_whitespace(deploy, tmp_path, family, dtype, sizes):
-    model = random_model(tmp_path / "model", family, **sizes)
+@pytest.mark.parametrize("family", HYBRIDS)
+def test_a_hybrid_jumps_over_keys_and_whitespace(deploy, tmp_path, family):
+    model = random_model(tmp_path / "model", family)
+    # On a CPU, vLLM's Gated DeltaNet has no float32.
+    dtype = "bfloat16" if family == "qwen3_5_text" else "float32"
     with deploy(family, {"model": str(model), "dtype": dtype, "max_model_len": 512}) as server:
         ((_, indented),) = RANDOM_SCENARIOS["indented"]
         text, tokens, steps = greedy(server, TICKET_PROMPT, **indented)
@@ -50,3 +45,6 @@ def test_a_hybrid_jumps_over_keys_and_whitespace(deploy, tmp_path, family, dtype
             assert json.loads(plain) == json.loads(text)
             assert plain_steps >= plain_tokens == tokens
         assert not server.metric("stencil:tokens_drafted_total")
+        if family == "qwen3_5_text" and not ON_GPU:
+            with pytest.raises(Refused, match="two tokens or more"):
+                server.text("Hi")
