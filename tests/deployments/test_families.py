@@ -103,7 +103,8 @@ def test_thoughts_then_a_call_that_can_be_sent_back(server, pushed, family, choi
     result = {"role": "tool", "tool_call_id": call["id"], "content": "Sunny"}
     messages = [*ASK, {"role": "assistant", "reasoning": "a", "tool_calls": [call]}, result]
     again = {"messages": messages, "tools": DESCRIBED, "max_tokens": 1}
-    prompt = server.generate(None, again, exclude_input_in_output=False)["text_output"]
+    echoed = {"exclude_input_in_output": False, "return_finish_reason": True}
+    prompt = server.generate(None, again, **echoed)["text_output"]
     assert "Sunny" in prompt and prompt.count("get_weather") > 1
 
 
