@@ -66,16 +66,24 @@ def without_indent(format: Format) -> Format:
     return sequence(constant(first["value"].lstrip()), *others)
 
 
+def _named_arguments() -> Format:
+    return either(sequence(constant(f'{{"name": "{NAME}", "arguments": '), arguments()))
+
+
+def unmarked_calls() -> Format:
+    """Hermes' calls without their markers, for an answer that holds nothing else."""
+    return {"type": "plus", "content": sequence(sequence(_named_arguments(), constant("}")), GAP)}
+
+
 def hermes_template(only_calls: bool, marker: str = "tool_call") -> Format:
     """Whitespace is free where the model is deciding something else too, and otherwise forced.
 
     It decides whether to call as it ends the marker, a value as it ends the arguments, and whether
     to call again after the last marker.
     """
-    call = sequence(constant(f'{{"name": "{NAME}", "arguments": '), arguments())
     closing = {"type": "regex", "pattern": WHITESPACE["pattern"] + r"\}(?:\r?\n| )?"}
     lead = constant("\n") if only_calls else WHITESPACE
-    content = sequence(lead, either(call), closing)
+    content = sequence(lead, _named_arguments(), closing)
     tag = {"type": "tag", "begin": f"<{marker}>", "content": content, "end": f"</{marker}>"}
     if only_calls:
         return {"type": "plus", "content": sequence(tag, GAP)}

@@ -87,6 +87,10 @@ def plan_calls(
         return replace(call_plan, parser=family.tool_parser or COMMON_PARSER, typed_tools=typed)
     own = family.call_format or common_format()
     template = own.only_calls if only_calls else own.auto
+    # A custom tool's input is often a few tokens. Markers that the model does not know would take
+    # more of `max_tokens` than it does.
+    if chat.must_call and not family.tool_parser and all(one.is_custom for one in signatures):
+        template = templates.unmarked_calls()
     contents = {name: signature.grammar or signature.schema for name, signature in tools.items()}
     format = templates.fill(template, contents, parallel)
     marks = marks_of(own.auto)

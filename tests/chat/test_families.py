@@ -341,3 +341,24 @@ def test_what_cannot_be_served_is_refused_with_its_remedy(shared_tokenizer):
     with pytest.raises(InvalidRequest, match="reasoning_parser in model"):
         Turn(family("</my:think>"), "Hi<my:think>\n", **ANSWER)
     assert Turn(family("</my:think>"), "Hi<my:think></my:think>", **ANSWER).job.plan
+
+
+def test_a_word_after_a_number_in_xml_ends_it_by_a_retraction(shared_tokenizer):
+    family = Family.of(*shared_tokenizer, None, "qwen3_coder", None)
+    turn = Turn(family, "Hi", tools=[tool("wait", record(days={"type": "integer"}))])
+    matcher = turn.matcher()
+    assert all(
+        map(matcher.consume, turn.tokens("<tool_call>\n<function=wait>\n<parameter=days>\n6"))
+    )
+    (word,) = turn.tokens(" days")
+    assert not matcher.parser.end_number(word)
+    assert matcher.parser.intent.retraction(word) == 0
+    matcher.parser.resume(0, word)
+    assert all(map(matcher.consume, turn.tokens("\n</parameter>\n</function>\n</tool_call>")))
+
+
+def test_a_model_with_no_call_format_spends_no_markers_on_custom_tools(shared_tokenizer):
+    family = Family.of(*shared_tokenizer, "{{ messages }}", None, None)
+    turn = Turn(family, "Hi", tools=[{"type": "custom", "name": "say"}], tool_choice="required")
+    calls = [json.dumps({"name": "say", "arguments": {"input": text}}) for text in ("a", '"}')]
+    assert turn.written("\n".join(calls)) == ("", "", [("say", "a"), ("say", '"}')])

@@ -160,8 +160,11 @@ class JsonParser:
         is_line = self._vocabulary.tokens[refused].startswith(b"\n")
         if not self.transcript.position.number or self.intent.retraction(refused) != 0:
             return False
-        if len(self.number_endings()) > 1 and not is_line:
+        endings = self.number_endings()
+        if len(endings) > 1 and not is_line:
             return False
+        if endings == [b""] and not self.is_whole():
+            return False  # Markup follows, and only a retraction lets the model choose it.
         self.resume(0, refused)
         return True
 
