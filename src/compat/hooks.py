@@ -90,7 +90,7 @@ TABLE = [
     Hooks(JUMPS, "ModelRunnerV1", "mamba_state_idx", since=(0, 32)),
     Hooks(JUMPS, "ModelRunner", "get_model"),
     Hooks(JUMPS, "InputBatch", "add_request generators remove_request req_ids"),
-    Hooks(Feature.EARLY_JUMPS, "Request", "num_in_flight_tokens num_stale_output_tokens"),
+    Hooks(Feature.EARLY_JUMPS, "Request", "num_in_flight_tokens"),
     Hooks(Feature.EARLY_JUMPS, "Request", "num_output_placeholder_steps", since=(0, 36)),
     Hooks(DRAFTS, "Scheduler", "finished_req_ids get_grammar_bitmask"),
     Hooks(DRAFTS, "KVCacheManager", "get_blocks"),
