@@ -64,7 +64,9 @@ class PlaceReader:
         mask = self._grammar.mask()
         place = Place(recent, mask=mask, is_narrow=np.count_nonzero(mask) <= NARROW_WORDS)
         if json := self._grammar.json:
-            self._read_json(place, json.transcript)
+            # The parser sees none of the thoughts that come before the answer.
+            if json.tokens or not self._grammar.matcher.tokens:
+                self._read_json(place, json.transcript)
         elif place.is_narrow and len(tokens := self._grammar.matcher.tokens) <= VALUE_BYTES:
             text = self.vocabulary.text(tokens)
             if self.is_listed(text):

@@ -156,5 +156,7 @@ class RequestGrammar:
 
 
 def grammar_of(request: Request) -> RequestGrammar | None:
+    """None also while it compiles, or if that failed. vLLM then keeps the exception there."""
     structured = request.structured_output_request
-    return None if structured is None else structured.grammar
+    grammar = structured and structured.grammar
+    return grammar if isinstance(grammar, RequestGrammar) else None

@@ -11,6 +11,8 @@ from support.texts import byte_vocabulary
 from triton_stencil.drafts import memory, repeats, structure
 from triton_stencil.drafts.costs import Prices
 from triton_stencil.drafts.drafter import Room
+from triton_stencil.drafts.place import Kind
+from triton_stencil.matching.thinking import Thinking, ThinkingMatcher
 from triton_stencil.protocol import DraftSource
 
 BYTES = byte_vocabulary()
@@ -185,3 +187,14 @@ def test_a_request_that_cannot_jump_gets_its_forced_tokens_as_drafts():
     drafter = decoder.memory.drafter([], grammar, None, jumps=False)
     drafter.grow(tree := drafter.look(), Room(32, 256, 99), CHEAP)
     assert [draft.tokens for draft in tree.descendants()] == [[byte] for byte in b'certain"']
+
+
+def test_thoughts_are_drafted_as_prose_and_the_answer_as_json():
+    decoder, (start, end) = Decoder(BYTES), b"<>"
+    grammar = decoder.grammar(NOTE)
+    grammar.matcher = ThinkingMatcher(Thinking(start, end, True), grammar.matcher.parser, BYTES)
+    answer = [*b"so it goes, " * 6, end, *b'{"note": "x"}', BYTES.eos]
+    trees = decoder.decode([start], answer, grammar).trees
+    kinds = [tree.place.kind for tree in trees]
+    assert set(kinds[1:10]) == {Kind.PROSE} and Kind.PROSE not in kinds[-2:]
+    assert len(trees) < 30

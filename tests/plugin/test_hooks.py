@@ -79,6 +79,12 @@ def test_an_exception_in_a_grammar_ends_only_that_request_as_our_fault(engine, m
     assert [reason for _, reason in answers] == [FAULT + "ZeroDivisionError"]
 
 
+def test_a_grammar_that_does_not_start_ends_only_its_request(engine):
+    (whole, _), _ = engine(tampering.answers)
+    answers, _ = engine(tampering.answers_with_a_grammar_that_does_not_start)
+    assert [tokens for tokens, _ in answers] == [[], whole[0]]
+
+
 @needs_v1
 @pytest.mark.parametrize(
     ("sabotage", "off"),

@@ -6,7 +6,7 @@ import json
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 from support import engines
 from support.schemas import PERSON, PERSON_PROMPT
@@ -120,6 +120,14 @@ def answers(broken=None):
             done |= {output.request_id: output.outputs[0] for output in _llm.step()}
     results = [(list(done[id].token_ids), done[id].stop_reason) for id in "ab"]
     return results, scheduler.counters.drafts_accepted - before
+
+
+def answers_with_a_grammar_that_does_not_start():
+    from triton_stencil.plugin import router
+
+    with patch.object(router, "Matcher", wraps=router.Matcher) as matcher:
+        matcher.side_effect = [ZeroDivisionError, DEFAULT]
+        return answers()
 
 
 def _raising_for_one(owner, name):
