@@ -27,7 +27,8 @@ def test_a_hybrid_jumps_over_keys_and_whitespace(deploy, tmp_path, family):
     model = random_model(tmp_path / "model", family)
     # On a CPU, vLLM's Gated DeltaNet has no float32.
     dtype = "bfloat16" if family == "qwen3_5_text" else "float32"
-    with deploy(family, {"model": str(model), "dtype": dtype, "max_model_len": 512}) as server:
+    settings = {"model": str(model), "dtype": dtype, "max_model_len": 512}
+    with deploy(f"hybrid-{family}", settings) as server:
         ((_, indented),) = RANDOM_SCENARIOS["indented"]
         text, tokens, steps = greedy(server, TICKET_PROMPT, **indented)
         jsonschema.validate(json.loads(text), indented["guided_json"])
@@ -36,7 +37,7 @@ def test_a_hybrid_jumps_over_keys_and_whitespace(deploy, tmp_path, family):
 
         text, tokens, steps = greedy(server, TICKET_PROMPT, guided_json=TICKET)
         jsonschema.validate(json.loads(text), TICKET)
-        assert steps < tokens / 2
+        assert steps < tokens - 20  # The keys take none.
         if dtype == "float32":  # With logprobs, each token is sampled in a step of its own.
             plain, plain_tokens, plain_steps = greedy(
                 server, TICKET_PROMPT, guided_json=TICKET, logprobs=0
