@@ -15,7 +15,7 @@ from transformers import AutoTokenizer
 
 from triton_stencil.constraints.compile import plan_constraint
 from triton_stencil.constraints.types import Constraint
-from triton_stencil.matching.engines import empty_mask
+from triton_stencil.matching.masks import empty_mask
 from triton_stencil.matching.matcher import Matcher
 from triton_stencil.matching.parsers import compile_plan
 from triton_stencil.matching.thinking import Thinking, ThinkingMatcher

@@ -13,7 +13,7 @@ from triton_stencil.constraints.schema import plan_schema, schema_checker
 from triton_stencil.constraints.tags.plan import plan_tag, tag_checker
 from triton_stencil.constraints.types import Constraint
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.matching.engines import empty_mask
+from triton_stencil.matching.masks import empty_mask
 from triton_stencil.matching.parsers import compile_plan
 from triton_stencil.matching.plan import Plan
 from triton_stencil.matching.vocabulary import Vocabulary

@@ -14,7 +14,7 @@ from triton_stencil.constraints.grammar.xml_values import NOTATIONS
 from triton_stencil.constraints.schema.notations import GEMMA, GEMMA_QUOTE
 from triton_stencil.constraints.types import Constraint
 from triton_stencil.errors import Violation
-from triton_stencil.matching.engines import empty_mask
+from triton_stencil.matching.masks import empty_mask
 from triton_stencil.matching.matcher import Matcher
 from triton_stencil.matching.parsers import compile_plan, compile_transcript
 from triton_stencil.matching.spelling.parser import JsonParser

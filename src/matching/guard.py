@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from triton_stencil.matching.engines import allowed_tokens, forbid, is_allowed
 from triton_stencil.matching.guard_rules import ENDLESS, GuardRules, Site
+from triton_stencil.matching.masks import allowed_tokens, forbid, is_allowed
 from triton_stencil.matching.rope import Rope
 from triton_stencil.matching.seen import NOTHING, SHORT, SeenItems
 from triton_stencil.matching.spelling.lexer import (

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from triton_stencil.matching.engines import Parser, allow, empty_mask, forbid
+from triton_stencil.matching.engines import Parser
+from triton_stencil.matching.masks import allow, empty_mask, forbid
 from triton_stencil.matching.vocabulary import Vocabulary
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from triton_stencil.matching.choices import ChoiceTree
-from triton_stencil.matching.engines import LlguidanceGrammar, Parser, compile_grammar
+from triton_stencil.matching.engines import Parser, compile_grammar
 from triton_stencil.matching.guard import compile_guard
+from triton_stencil.matching.llguidance_parser import LlguidanceGrammar
 from triton_stencil.matching.plan import Plan
 from triton_stencil.matching.spelling.forcing import ForcedTexts
 from triton_stencil.matching.spelling.outline import compile_outline

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from triton_stencil.matching.engines import allow, forbid
+from triton_stencil.matching.masks import allow, forbid
 from triton_stencil.matching.matcher import Matcher
 from triton_stencil.matching.vocabulary import Vocabulary
 

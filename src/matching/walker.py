@@ -7,7 +7,7 @@ from itertools import compress
 from llguidance import LLMatcher, LLParserLimits
 
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.matching.engines import INITIAL_FUEL, STEP_FUEL, limits_for
+from triton_stencil.matching.llguidance_parser import INITIAL_FUEL, STEP_FUEL, limits_for
 from triton_stencil.matching.vocabulary import Vocabulary
 
 # Follows each text in a grammar of several languages, so that a number has an end.

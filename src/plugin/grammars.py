@@ -6,7 +6,7 @@ from typing import Any
 
 from vllm.logger import init_logger
 
-from triton_stencil.matching.engines import allow, empty_mask
+from triton_stencil.matching.masks import allow, empty_mask
 from triton_stencil.matching.matcher import Matcher
 from triton_stencil.matching.plan import Plan
 from triton_stencil.matching.spelling.parser import JsonParser

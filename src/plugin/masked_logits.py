@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from triton_stencil.matching.engines import allowed_tokens
+from triton_stencil.matching.masks import allowed_tokens
 from triton_stencil.plugin.views import GrammarOutput
 
 # A mask is narrow if no more of its 32-bit words than this allow anything.

@@ -7,7 +7,8 @@ import pytest
 from triton_stencil.chat.thoughts import ThoughtSplitter
 from triton_stencil.constraints.compile import plan_constraint
 from triton_stencil.constraints.types import Constraint
-from triton_stencil.matching.engines import allowed_tokens, compile_grammar, empty_mask
+from triton_stencil.matching.engines import compile_grammar
+from triton_stencil.matching.masks import allowed_tokens, empty_mask
 from triton_stencil.matching.thinking import Thinking, ThinkingMatcher
 from triton_stencil.matching.vocabulary import TokenTable, Vocabulary
 

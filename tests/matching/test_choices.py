@@ -7,7 +7,7 @@ import pytest
 from support.texts import smol_vocabulary
 from triton_stencil.constraints.choice import plan_choice
 from triton_stencil.matching import choices
-from triton_stencil.matching.engines import allowed_tokens, empty_mask
+from triton_stencil.matching.masks import allowed_tokens, empty_mask
 from triton_stencil.matching.matcher import Matcher
 from triton_stencil.matching.parsers import compile_plan
 

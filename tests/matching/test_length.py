@@ -10,8 +10,8 @@ import pytest
 
 from triton_stencil.constraints.compile import plan_constraint
 from triton_stencil.constraints.types import Constraint
-from triton_stencil.matching import engines
-from triton_stencil.matching.engines import allowed_tokens, empty_mask
+from triton_stencil.matching import llguidance_parser
+from triton_stencil.matching.masks import allowed_tokens, empty_mask
 from triton_stencil.matching.matcher import Matcher
 from triton_stencil.matching.parsers import compile_plan
 from triton_stencil.matching.rope import Rope
@@ -82,7 +82,7 @@ def test_any_way_to_the_same_tokens_gives_the_same_state(constraint, monkeypatch
     for seed in range(3):
         random, matcher = Random(seed), new_matcher()
         for _ in range(50):
-            monkeypatch.setattr(engines, "COPY_SECONDS", random.choice(COPY_COSTS))
+            monkeypatch.setattr(llguidance_parser, "COPY_SECONDS", random.choice(COPY_COSTS))
             if matcher.tokens and random.random() < 0.3:
                 undone = matcher.tokens[-random.randint(1, 4) :]
                 matcher.rollback(len(undone))
@@ -95,7 +95,7 @@ def test_any_way_to_the_same_tokens_gives_the_same_state(constraint, monkeypatch
 
 @pytest.mark.parametrize("cost", COPY_COSTS)
 def test_a_mask_is_not_reused_after_a_rollback_to_text_of_the_same_shape(cost, monkeypatch):
-    monkeypatch.setattr(engines, "COPY_SECONDS", cost)
+    monkeypatch.setattr(llguidance_parser, "COPY_SECONDS", cost)
     matcher = follow(matchers(of_json())(), b"[")
     state(matcher)
     for text, ending, other in ((b'{"a":"a', b'"}', b'"]'), (b'["a","a', b'"]', b'"}')):
@@ -147,7 +147,7 @@ def cost(matcher, tokens):
 
 @pytest.mark.parametrize("name", LONG_ANSWERS)
 def test_a_late_token_costs_no_more_than_an_early_one(name, monkeypatch):
-    monkeypatch.setattr(engines, "COPY_SECONDS", math.inf)
+    monkeypatch.setattr(llguidance_parser, "COPY_SECONDS", math.inf)
     constraint, text = LONG_ANSWERS[name]
     tokens = text.encode()
     matcher = follow(matchers(constraint)(), tokens[:100])

@@ -6,7 +6,7 @@ import pytest
 from triton_stencil.constraints.compile import plan_constraint
 from triton_stencil.constraints.types import Constraint
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.matching.engines import empty_mask
+from triton_stencil.matching.masks import empty_mask
 from triton_stencil.matching.matcher import Matcher, TokenRules
 from triton_stencil.matching.parsers import compile_plan
 from triton_stencil.matching.thinking import Thinking, ThinkingMatcher

@@ -8,7 +8,7 @@ import numpy as np
 from support.server import MODEL
 from triton_stencil.constraints.samples import retract
 from triton_stencil.constraints.schema import plan_schema
-from triton_stencil.matching.engines import empty_mask
+from triton_stencil.matching.masks import empty_mask
 from triton_stencil.matching.matcher import Matcher
 from triton_stencil.matching.parsers import compile_plan, compile_transcript
 from triton_stencil.matching.plan import JsonStyle

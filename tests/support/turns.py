@@ -12,7 +12,7 @@ from triton_stencil.engine.job import Job
 from triton_stencil.engine.reader import TokenReader
 from triton_stencil.engine.tool_plans import ToolPlans
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.matching.engines import empty_mask, is_allowed
+from triton_stencil.matching.masks import empty_mask, is_allowed
 from triton_stencil.matching.matcher import Matcher, TokenRules
 from triton_stencil.matching.parsers import compile_plan, compile_transcript
 from triton_stencil.matching.plan import JsonStyle

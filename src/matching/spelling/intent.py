@@ -10,7 +10,7 @@ it, the answer goes back a little, and on again with the doubtful tokens ruled o
 
 from typing import TYPE_CHECKING, Any
 
-from triton_stencil.matching.engines import allowed_tokens, forbid
+from triton_stencil.matching.masks import allowed_tokens, forbid
 from triton_stencil.matching.spelling.layout import CLOSERS, OPENERS
 from triton_stencil.matching.spelling.lexer import MAX_NUMBER_LENGTH, NUMBER_BYTES
 from triton_stencil.matching.spelling.transcript import VALUE_OPENINGS

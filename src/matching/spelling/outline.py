@@ -10,7 +10,7 @@ from functools import cache
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
 from triton_stencil.errors import InvalidRequest
-from triton_stencil.matching.engines import limits_for
+from triton_stencil.matching.llguidance_parser import limits_for
 from triton_stencil.matching.vocabulary import TokenTable
 from triton_stencil.matching.walker import shared_length
 

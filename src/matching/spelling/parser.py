@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from triton_stencil.matching.engines import LlguidanceParser, allow
 from triton_stencil.matching.guard import Guard
+from triton_stencil.matching.llguidance_parser import LlguidanceParser
+from triton_stencil.matching.masks import allow
 from triton_stencil.matching.plan import Plan
 from triton_stencil.matching.spelling.forcing import ForcedTexts
 from triton_stencil.matching.spelling.intent import Intent

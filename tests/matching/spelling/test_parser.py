@@ -9,7 +9,7 @@ from support.schemas import record
 from support.texts import Texts, smol_vocabulary
 from triton_stencil.constraints.compile import plan_constraint
 from triton_stencil.constraints.types import Constraint
-from triton_stencil.matching.engines import empty_mask, is_allowed
+from triton_stencil.matching.masks import empty_mask, is_allowed
 from triton_stencil.matching.matcher import Matcher
 from triton_stencil.matching.parsers import compile_plan, compile_transcript
 from triton_stencil.matching.plan import JsonStyle

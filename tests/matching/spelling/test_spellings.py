@@ -9,7 +9,7 @@ import pytest
 from support.texts import Texts, byte_vocabulary, smol_vocabulary
 from triton_stencil import exact_json
 from triton_stencil.constraints.schema import schema_checker
-from triton_stencil.matching.engines import allowed_tokens, empty_mask
+from triton_stencil.matching.masks import allowed_tokens, empty_mask
 
 WORDS = ["name", "René", "a/b", "東京", "😀 ok", 'say "hi"', "C:\\tmp", "line\nbreak", "<&>", "x"]
 FORMATS = {"date": "2024-02-29", "uri": "https://example.org/a?b=c", "email": "o'neil+x@a-b.ie"}
