@@ -38,6 +38,10 @@ PAST_THE_WORKERS_TABLES = [
 INTERPRETED = {"TRITON_INTERPRET": "1", "VLLM_TARGET_DEVICE": "cpu", "CUDA_VISIBLE_DEVICES": ""}
 
 
+# One from each of vLLM's sources of statistics.
+DASHBOARD_SERIES = ("generation_tokens_total", "request_prefill_time_seconds_count")
+
+
 def build(release: str, venv: Path) -> None:
     subprocess.run(["uv", "venv", "--quiet", "--python", sys.executable, venv], check=True)
     names = ("torch", "torchvision", "torchaudio")
@@ -105,6 +109,8 @@ def check(release: str, venv: Path) -> str:
         jumped, drafted = (
             server.settled(f"stencil:tokens_{n}_total") for n in ("jumped", "drafted")
         )
+        for series in DASHBOARD_SERIES:
+            assert server.settled(f"vllm:{series}"), series
         features = re.findall(r"\] (O(?:n|ff): .*)", server.log.read_text())
     assert bool(jumped) == bool(drafted) == (release not in CANNOT_JUMP), features
     counts = f"valid answers; {jumped:.0f} tokens jumped, {drafted:.0f} drafted"

@@ -34,7 +34,7 @@ def obstacle() -> str:
         from vllm.v1.metrics import stats
 
         _read_load(stats.SchedulerStats())
-        _read_step(stats.IterationStats())
+        _read_step(None, stats.IterationStats())
         read_start(stats.RequestStateStats())
     except (ImportError, AttributeError, TypeError) as error:
         return str(error)
@@ -58,8 +58,7 @@ def stat_logger(on_step: Callable[[StepStats], None], on_load: Callable[[int, Lo
         def record(self, scheduler_stats: Any, iteration_stats: Any, *_: Any, **__: Any) -> None:
             if scheduler_stats is not None:
                 on_load(self._engine_index, _read_load(scheduler_stats))
-            if iteration_stats is not None:
-                on_step(_read_step(iteration_stats))
+            on_step(_read_step(scheduler_stats, iteration_stats))
 
     return StatLogger
 
@@ -70,10 +69,13 @@ def _read_load(stats: Any) -> Load:
     return Load(stats.num_running_reqs, waiting, stats.kv_cache_usage)
 
 
-def _read_step(step: Any) -> StepStats:
-    return StepStats(
-        step.num_generation_tokens, step.num_preempted_reqs, step.inter_token_latencies_iter
-    )
+def _read_step(scheduler: Any, step: Any) -> StepStats:
+    """Either may be None."""
+    # vLLM 0.32 counts preemptions with the step's outputs, and 0.36 in the scheduler.
+    preemptions = sum(getattr(stats, "num_preempted_reqs", 0) for stats in (scheduler, step))
+    if step is None:
+        return StepStats(0, preemptions, ())
+    return StepStats(step.num_generation_tokens, preemptions, step.inter_token_latencies_iter)
 
 
 def read_start(timing: Any) -> Start | None:
