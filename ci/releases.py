@@ -37,7 +37,6 @@ PAST_THE_WORKERS_TABLES = [
 ]
 INTERPRETED = {"TRITON_INTERPRET": "1", "VLLM_TARGET_DEVICE": "cpu", "CUDA_VISIBLE_DEVICES": ""}
 
-
 # One from each of vLLM's sources of statistics.
 DASHBOARD_SERIES = ("generation_tokens_total", "request_prefill_time_seconds_count")
 
