@@ -1,5 +1,6 @@
 """What Stencil adds to Model Runner V1."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -81,3 +82,17 @@ def allocate_pipeline_buffers(runner: Any) -> None:
         runner.intermediate_tensors = runner.model.make_empty_intermediate_tensors(
             runner.max_num_tokens, runner.model_config.dtype, runner.device
         )
+
+
+def rotate_each_head(model: Any) -> None:
+    """In vLLM 0.32, the CPU's rotary kernel misreads a query with an axis for its heads.
+
+    LFM2's has one, so its answers would be wrong, and depend on the batch.
+    """
+    for module in model.modules():
+        if type(module).__name__ == "RotaryEmbedding":
+            module.forward = partial(_rotate, module.forward, module.forward_native)
+
+
+def _rotate(kernel: Any, native: Any, positions: Any, query: Any, *rest: Any, **more: Any) -> Any:
+    return (native if query.dim() > 2 else kernel)(positions, query, *rest, **more)

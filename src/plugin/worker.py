@@ -25,6 +25,8 @@ class Extension:
         if Feature.CPU_FIXES in possible:
             runner_v1.sample_without_compiling(runner)
             runner_v1.allocate_pipeline_buffers(runner)
+            if runner.model_config.enforce_eager:  # A compiled model does not use the kernel.
+                runner_v1.rotate_each_head(runner.get_model())
         if Feature.JUMPS in possible and runners.version_of(runner) == "ModelRunnerV1":
             runner_v1.accept_resent_requests(runner)
             runner_v1.seed_by_position(runner)

@@ -4,6 +4,7 @@ import json
 
 import jsonschema
 import pytest
+import transformers
 
 from support.models import HYBRIDS, random_model
 from support.scenarios import RANDOM_SCENARIOS
@@ -49,3 +50,17 @@ def test_a_hybrid_jumps_over_keys_and_whitespace(deploy, tmp_path, family):
         if family == "qwen3_5_text" and not ON_GPU:
             with pytest.raises(Refused, match="two tokens or more"):
                 server.text("Hi")
+
+
+def test_lfm2_with_several_heads_answers_as_transformers_does(deploy, tmp_path):
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 64}
+    folder = random_model(tmp_path / "model", "lfm2", tie_word_embeddings=True, **heads)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    prompt = tokenizer(TICKET_PROMPT, return_tensors="pt").input_ids
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+    expected = model(prompt).logits[0, -1].log_softmax(-1).max().item()
+    settings = {"model": str(folder), "dtype": "float32", "max_model_len": 512}
+    with deploy("lfm2-heads", settings) as server:
+        sampling = {"temperature": 0, "max_tokens": 1, "logprobs": 0}
+        answer = server.generate(TICKET_PROMPT, sampling, return_cumulative_logprob=True)
+    assert answer["cumulative_logprob"] == pytest.approx(expected, abs=2e-3)

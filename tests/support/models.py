@@ -32,8 +32,16 @@ HYBRIDS = {
         "shared_intermediate_size": 256,
         "position_embedding_type": "nope",
     },
-    # vLLM reads these two sizes, which published models have and Transformers leaves out.
-    "lfm2": {"layer_types": ["conv", "full_attention", "conv"], "conv_dim": 256, "block_dim": 256},
+    "lfm2": {
+        "layer_types": ["conv", "full_attention", "conv"],
+        # vLLM reads these two sizes, which published models have and Transformers leaves out.
+        "conv_dim": 256,
+        "block_dim": 256,
+        # With more heads, stock vLLM is wrong on a CPU: see `runner_v1.rotate_each_head`.
+        "num_attention_heads": 1,
+        "num_key_value_heads": 1,
+        "head_dim": 256,
+    },
     "qwen3_5_text": {
         "layer_types": ["linear_attention", "full_attention", "linear_attention"],
         "linear_num_key_heads": 1,

@@ -15,7 +15,7 @@ LETTERS = {"type": "string", "pattern": "^[a-z]{12}$"}
 FLAGS = record(**{f"is_{day}_free": {"type": "boolean"} for day in ("mon", "tue", "wed", "thu")})
 INDENT = {"\n ": 90, ' "': 70}
 # While it runs, async scheduling starts each step before the last one is back.
-COMPANY = "Hello", {"max_tokens": 16, "ignore_eos": True}
+COMPANY = "Hello there", {"max_tokens": 16, "ignore_eos": True}
 
 
 def ticket(prompt=TICKET_PROMPT, **more):
