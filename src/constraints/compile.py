@@ -21,7 +21,7 @@ from triton_stencil.matching.vocabulary import Vocabulary
 
 def plan_constraint(constraint: Constraint, vocabulary: Vocabulary) -> Plan:
     """A plan that its engine has compiled and can start on. Blocks; raises `InvalidRequest`."""
-    plan = _plan(constraint, vocabulary)
+    plan = write_plan(constraint, vocabulary)
     try:
         parser = compile_plan(plan, vocabulary)()
     except InvalidRequest as error:
@@ -54,7 +54,8 @@ def checker(constraint: Constraint, vocabulary: Vocabulary) -> Callable[[str], N
             return tag_checker(source, vocabulary)
 
 
-def _plan(constraint: Constraint, vocabulary: Vocabulary) -> Plan:
+def write_plan(constraint: Constraint, vocabulary: Vocabulary) -> Plan:
+    """A plan that no engine has seen yet."""
     source, style = constraint.source, constraint.style
     match constraint.kind:
         case "json":

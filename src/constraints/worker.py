@@ -20,7 +20,7 @@ import psutil
 from cachetools import LRUCache
 from setproctitle import setproctitle
 
-from triton_stencil.constraints.types import Constraint
+from triton_stencil.constraints.types import Constraint, Cut, CutQuery
 from triton_stencil.errors import InvalidRequest, StencilError
 from triton_stencil.matching.plan import Plan
 from triton_stencil.matching.vocabulary import Vocabulary
@@ -63,6 +63,12 @@ def check(answer: tuple[Constraint, str], vocabulary: Vocabulary) -> None:
     _checkers[constraint](text)
 
 
+def cut(query: CutQuery, vocabulary: Vocabulary) -> Cut | None:
+    from triton_stencil.constraints.closing.job import find_cut
+
+    return find_cut(query, vocabulary)
+
+
 def fork_workers(control: socket.socket) -> None:
     """The parent's main loop: fork a worker for each socket that arrives over `control`."""
     os.setpgid(0, 0)
@@ -78,6 +84,7 @@ def fork_workers(control: socket.socket) -> None:
     for sample in samples:
         plan(sample, vocabulary)
         check((sample, "1"), vocabulary)
+        cut(CutQuery(sample, [], "latest", (0, 1)), vocabulary)
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(control, 1, 1)[1]:

@@ -59,6 +59,7 @@ class Vocabulary:
         self.eos = tokenizer.eos_token
         self.tokens = [tokenizer.decode_bytes([token]) for token in range(self.size)]
         self.spell = lru_cache(4096)(tokenizer.tokenize_bytes)
+        self.fewest = lru_cache(256)(self._fewest)
         self.bytes_after = lru_cache(4096)(self._bytes_after)
         self.mask_of = lru_cache(16)(self._mask_of)
 
@@ -82,6 +83,24 @@ class Vocabulary:
 
     def text(self, tokens: Sequence[int]) -> bytes:
         return b"".join([self.tokens[token] for token in tokens])
+
+    def _fewest(self, text: bytes) -> list[int]:
+        """The text in as few ordinary tokens as there can be, which needs no merge rules."""
+        # For each length of the text: a count of tokens, and the last one's start and id.
+        best = {0: (0, 0, 0)}
+        for start in range(len(text)):
+            for end in range(start + 1, len(text) + 1) if start in best else ():
+                if not _has_start(self._alphabetical[0], text[start:end]):
+                    break
+                for token in self.ids_of(text[start:end]):
+                    if token not in self.special:
+                        way = best[start][0] + 1, start, token
+                        best[end] = min(best.get(end, way), way)
+        tokens, end = [], len(text)
+        while end:
+            _, end, token = best[end]
+            tokens.append(token)
+        return tokens[::-1]
 
     def starting_with(self, prefix: bytes) -> Any:
         """An array of the tokens that begin with `prefix`, in alphabetical order."""

@@ -22,37 +22,41 @@ MAX_STATES = 10_000
 
 
 @dataclass(eq=False, slots=True)
-class _Todo:
+class Todo:
     """What is left of a rule: `node`, from `min_count` to `max_count` times, and then `rest`."""
 
     node: Node
     min_count: int
     max_count: int | None
-    rest: "_Todo | None"
+    rest: "Todo | None"
 
 
 @dataclass(eq=False, slots=True)
-class _Frame:
+class Frame:
+    """A rule that has been entered, and where it may return to."""
+
     rule: str
     returns: set["_Item"] = field(default_factory=set)
 
 
-_Item = tuple[_Todo | None, _Frame]
+_Item = tuple[Todo | None, Frame]
 _Lexing = tuple[Automaton, automaton.State]
 # What reads the next characters, and the item that resumes after it.
-_Reading = tuple[tree.Chars | Value | _Lexing, _Todo | None, _Frame]
+_Reading = tuple[tree.Chars | Value | _Lexing, Todo | None, Frame]
 
 
 @dataclass(eq=False, slots=True)
-class _State:
+class State:
+    """All that may follow the text so far. `following` caches its transitions."""
+
     readings: frozenset[_Reading]
     accepts: bool
     values: list[tuple[Value, _Item]]
-    following: dict[str, "_State"] = field(default_factory=dict)
+    following: dict[str, "State"] = field(default_factory=dict)
 
 
-_ACCEPT = _Todo(tree.EMPTY, 1, 1, None)
-_OUTSIDE = _Frame("")
+_ACCEPT = Todo(tree.EMPTY, 1, 1, None)
+OUTSIDE = Frame("")
 
 
 def grammar_checker(grammar: Grammar, vocabulary: Vocabulary) -> Callable[[str], None]:
@@ -66,10 +70,12 @@ def grammar_checker(grammar: Grammar, vocabulary: Vocabulary) -> Callable[[str],
             return Terminal(tree.shortest(leaf.pattern))
         return Terminal(spelled(leaf, vocabulary)) if isinstance(leaf, Tokens) else leaf
 
-    return _Recognizer(grammar.spelled_out().with_leaves(as_text), readers).check
+    return Recognizer(grammar.spelled_out().with_leaves(as_text), readers).check
 
 
-class _Recognizer:
+class Recognizer:
+    """For a grammar without `Tokens`, lazy terminals or anything to ignore."""
+
     def __init__(self, grammar: Grammar, readers: dict[Value, ValueReader]) -> None:
         self._grammar = grammar
         self._readers = readers
@@ -77,15 +83,19 @@ class _Recognizer:
 
     def _forget(self) -> None:
         self._automaton = cache(Automaton)
-        self._todo = cache(_Todo)
-        self._frames: dict[object, _Frame] = {}
-        self._states: dict[object, _State] = {}
-        self._start = self._close([], [(self._then(Call(self._grammar.start), _ACCEPT), _OUTSIDE)])
+        self._todo = cache(Todo)
+        self._frames: dict[object, Frame] = {}
+        self._states: dict[object, State] = {}
+        self.start = self._close([], [(self._then(Call(self._grammar.start), _ACCEPT), OUTSIDE)])
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._states) > MAX_STATES
 
     def check(self, text: str) -> None:
-        if len(self._states) > MAX_STATES:
+        if self.is_full:
             self._forget()
-        state = self._start
+        state = self.start
         resuming: dict[int, list[_Item]] = {}
         failure = None
         for at, character in enumerate(text):
@@ -95,7 +105,7 @@ class _Recognizer:
                         resuming.setdefault(end, []).append(item)
                 except Violation as violation:
                     failure = violation
-            state = state.following.get(character) or self._step(state, character)
+            state = state.following.get(character) or self.step(state, character)
             if at + 1 in resuming:
                 resumed = self._close(state.readings, resuming.pop(at + 1))
                 state = self._state(resumed.readings, resumed.accepts or state.accepts)
@@ -106,7 +116,7 @@ class _Recognizer:
         if not state.accepts:
             raise failure or Violation("the output ends before the grammar does")
 
-    def _step(self, state: _State, character: str) -> _State:
+    def step(self, state: State, character: str) -> State:
         readings: list[_Reading] = []
         items = []
         for reader, todo, frame in state.readings:
@@ -123,7 +133,7 @@ class _Recognizer:
         state.following[character] = self._close(readings, items)
         return state.following[character]
 
-    def _then(self, node: Node, rest: _Todo | None) -> _Todo | None:
+    def _then(self, node: Node, rest: Todo | None) -> Todo | None:
         if isinstance(node, tree.Repeat):
             return self._todo(node.body, node.min_count, node.max_count, rest)
         if not isinstance(node, tree.Sequence):
@@ -132,13 +142,13 @@ class _Recognizer:
             rest = self._then(item, rest)
         return rest
 
-    def _close(self, carried: Iterable[_Reading], items: list[_Item]) -> _State:
+    def _close(self, carried: Iterable[_Reading], items: list[_Item]) -> State:
         """Follow `items` until each waits for a character."""
         key = frozenset(carried), frozenset(items)
         if key in self._states:
             return self._states[key]
         readings = list(key[0])
-        opened: dict[str, _Frame] = {}
+        opened: dict[str, Frame] = {}
         seen: set[_Item] = set()
         while items:
             if (item := items.pop()) in seen:
@@ -166,7 +176,7 @@ class _Recognizer:
                     if lexer.start.accepts:
                         items.append((rest, frame))
                 case Call():
-                    callee = opened.setdefault(node.name, _Frame(node.name))
+                    callee = opened.setdefault(node.name, Frame(node.name))
                     callee.returns.add((rest, frame))
                     items.append((self._then(self._grammar.rules[node.name], None), callee))
                     if (None, callee) in seen:  # It has already matched nothing here.
@@ -177,16 +187,16 @@ class _Recognizer:
                     items.append((self._then(node, rest), frame))
         shared = self._share(set(opened.values()))
         renamed = frozenset((by, todo, shared.get(frame, frame)) for by, todo, frame in readings)
-        self._states[key] = self._state(renamed, (_ACCEPT, _OUTSIDE) in seen)
+        self._states[key] = self._state(renamed, (_ACCEPT, OUTSIDE) in seen)
         return self._states[key]
 
-    def _state(self, readings: frozenset[_Reading], accepts: bool) -> _State:
+    def _state(self, readings: frozenset[_Reading], accepts: bool) -> State:
         if (readings, accepts) not in self._states:
             values = [(by, (todo, frame)) for by, todo, frame in readings if isinstance(by, Value)]
-            self._states[readings, accepts] = _State(readings, accepts, values)
+            self._states[readings, accepts] = State(readings, accepts, values)
         return self._states[readings, accepts]
 
-    def _share(self, opened: set[_Frame]) -> dict[_Frame, _Frame]:
+    def _share(self, opened: set[Frame]) -> dict[Frame, Frame]:
         """For each new frame, the one kept for all that return alike."""
         for frame in opened:
             # A call that ends a rule returns where that rule does: right recursion stays flat.
@@ -205,7 +215,7 @@ class _Recognizer:
         return shared
 
 
-def _reachable(frame: _Frame, follows: Callable[[_Todo | None, _Frame], bool]) -> set[_Frame]:
+def _reachable(frame: Frame, follows: Callable[[Todo | None, Frame], bool]) -> set[Frame]:
     found, waiting = {frame}, [frame]
     while waiting:
         for todo, caller in waiting.pop().returns:

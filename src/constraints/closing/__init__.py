@@ -1,0 +1,1 @@
+"""Ends an unfinished answer with the shortest text that makes it valid."""
