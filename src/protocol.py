@@ -15,6 +15,12 @@ NUMBER_TOO_LONG = "\0number too long"
 # With a count and the token that was refused: the answer is to go on from that many tokens back.
 RETRACT = "\0retract "
 
+# In place of token ids among a position's logprobs, for a request that asks for confidence. The
+# first two come with a probability. The last stands for a token that was not sampled.
+RULED_OUT, RULED_OUT_UNQUOTED, FORCED = -1, -2, -3
+# How many logprobs such a request takes from vLLM, and how many of them give way to those two.
+SCORED_LOGPROBS, FIGURES = 20, 2
+
 # The methods that the plug-in adds to vLLM's engine core.
 ATTACH = "stencil_attach"
 USE = "stencil_use"
@@ -32,6 +38,7 @@ class Feature(StrEnum):
     """What may be on or off in an engine. The values are what the log calls them."""
 
     CONSTRAINTS = "constraints"
+    CONFIDENCE = "confidence"
     JUMPS = "jump-forward"
     # Under async scheduling, a request's next step may have begun by the time that it jumps.
     EARLY_JUMPS = "jumps past a step in flight"
@@ -62,8 +69,18 @@ class Retraction(NamedTuple):
     """What a request needs in order to go on from an earlier one."""
 
     kept: list[int]  # The answer's tokens so far. They now end the prompt.
-    taken_back: int
-    refused: int
+    taken_back: int = 0
+    # None where it was Triton's side that ended the earlier request.
+    refused: int | None = None
+
+
+class Scoring(NamedTuple):
+    """What a constrained request needs of its logprobs."""
+
+    # The workers are to measure what its masks rule out.
+    is_scored: bool = False
+    # The client gets logprobs, so each forced token has to be sampled too.
+    needs_every_token: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from replay.recordings import MAX_TOKENS
 
 from triton_stencil import compat
 from triton_stencil.chat.family import Family
+from triton_stencil.chat.habits import Habits
 from triton_stencil.constraints.compile import plan_constraint
 from triton_stencil.engine.defaults import Defaults
 from triton_stencil.engine.job import Job, JobMaker
@@ -36,7 +37,9 @@ class Jobs:
         self.vocabulary = compat.tokenizers.vocabulary_of(tokenizer, llm.model_config)
         family = Family.of(tokenizer, self.vocabulary, None, None, None)
         plans, defaults = _LocalPlans(self.vocabulary), Defaults({}, {}, None)
-        self._maker = JobMaker(Settings(OwnSettings(), {}), family, plans, defaults)
+        # The peer gets the same prompts, so that only the speed of decoding is compared.
+        settings = Settings(OwnSettings(add_descriptions=False), {})
+        self._maker = JobMaker(settings, family, plans, defaults, Habits())
 
     def make(self, body: dict) -> Job:
         """The job for a greedy answer to an OpenAI chat request."""

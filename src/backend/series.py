@@ -50,7 +50,8 @@ FIRST_LABELS: dict[str, list[tuple[tuple[str, str], ...]]] = {
     "stencil:requests_total": [],
     "stencil:refusals_total": [],
     "vllm:request_success_total": [
-        (("finished_reason", reason),) for reason in ("stop", "length", "abort", "error")
+        (("finished_reason", reason),)
+        for reason in ("stop", "length", "repetition", "abort", "error")
     ],
 }
 

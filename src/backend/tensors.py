@@ -50,6 +50,8 @@ OUTPUTS = {
     "num_reasoning_tokens": ("TYPE_UINT32", -1),
     "stop_reason": ("TYPE_STRING", -1),
     "token_ids": ("TYPE_STRING", -1),
+    "confidence": ("TYPE_STRING", -1),
+    "closed": ("TYPE_STRING", -1),
     **dict.fromkeys((*PROMPT_OUTPUTS, "prompt_logprobs"), ("TYPE_STRING", 1)),
 }
 # Decoding this many holds the interpreter lock for a third of a second.
@@ -108,6 +110,8 @@ def build_outputs(request: GenerationRequest, choices: Sequence[Delta]) -> list[
         columns[name] = _column(name, request, choices)
     for choice in choices:
         columns |= {name: [text.encode()] for name, text in choice.of_prompt.items()}
+    if any(choice.closed for choice in choices):
+        columns["closed"] = _column("closed", request, choices)
     if request.sampling.tools:
         columns["tool_calls"] = [json.dumps(choice.tool_calls).encode() for choice in choices]
     if request.sampling.messages or any(choice.reasoning for choice in choices):
@@ -139,5 +143,7 @@ def _column(name: str, request: GenerationRequest, choices: Sequence[Delta]) -> 
             return [choice.num_reasoning_tokens for choice in choices]
         case "stop_reason" | "token_ids":
             return [json.dumps(getattr(choice, name)).encode() for choice in choices]
+        case "confidence" | "closed":
+            return [(getattr(choice, name) or "null").encode() for choice in choices]
         case _:
             return [choice.num_tokens for choice in choices]

@@ -1,11 +1,10 @@
-"""Messages and tools as the request object that vLLM's renderers take."""
+"""Messages and tools in the shapes that vLLM's renderers take."""
 
 import json
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from triton_stencil import compat
 from triton_stencil.chat.signatures import Signature
 from triton_stencil.constraints.tags.text_argument import KEY
 from triton_stencil.errors import InvalidRequest
@@ -13,8 +12,8 @@ from triton_stencil.request.chat import ChatFields, Message, ToolCall
 from triton_stencil.request.images import open_images
 
 
-def vllm_request(chat: ChatFields, left_out: Collection[str] = ()) -> Any:
-    """The chat as vLLM's `ChatCompletionRequest`. Blocks; raises `InvalidRequest`.
+def request_fields(chat: ChatFields, left_out: Collection[str] = ()) -> dict[str, Any]:
+    """The chat as the fields of vLLM's `ChatCompletionRequest`. Blocks.
 
     The tools that are `left_out`, and others that no model could call, are not in it.
     """
@@ -31,7 +30,7 @@ def vllm_request(chat: ChatFields, left_out: Collection[str] = ()) -> Any:
             chat.add_generation_prompt is not False and not chat.continue_final_message
         ),
     }
-    return compat.chat.chat_request(fields | ({"tools": tools} if tools else {}))
+    return fields | ({"tools": tools} if tools else {})
 
 
 def check_images(chat: ChatFields) -> None:

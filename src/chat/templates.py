@@ -22,6 +22,7 @@ BLANK_SCHEMA = {"type": "object", "properties": {_KEY: {"type": "string"}}, "req
 WHITESPACE: Format = {"type": "regex", "pattern": rf"[ \t\r\n]{{0,{MAX_WHITESPACE}}}"}
 # Only a few characters, so that a model which has finished cannot go on writing whitespace.
 GAP: Format = {"type": "regex", "pattern": r"[ \t\r\n]{0,4}"}
+HERMES_CLOSING = WHITESPACE["pattern"] + r"\}(?:\r?\n| )?"
 _HERMES_BEGIN = re.compile(rf'<(\w+)>\s*\{{"name": "{NAME}", "arguments": ')
 _LLAMA_TRIGGER, _PYTHON_TAG = '{"name": ', "<|python_tag|>"
 _LLAMA_TYPE = '{"type": "function", '
@@ -81,7 +82,7 @@ def hermes_template(only_calls: bool, marker: str = "tool_call") -> Format:
     It decides whether to call as it ends the marker, a value as it ends the arguments, and whether
     to call again after the last marker.
     """
-    closing = {"type": "regex", "pattern": WHITESPACE["pattern"] + r"\}(?:\r?\n| )?"}
+    closing = {"type": "regex", "pattern": HERMES_CLOSING}
     lead = constant("\n") if only_calls else WHITESPACE
     content = sequence(lead, _named_arguments(), closing)
     tag = {"type": "tag", "begin": f"<{marker}>", "content": content, "end": f"</{marker}>"}
@@ -92,7 +93,7 @@ def hermes_template(only_calls: bool, marker: str = "tool_call") -> Format:
 
 def family_template(format: Format, only_calls: bool) -> Format | None:
     """Adapt, in place, vLLM's tag for the placeholder tool. None if we cannot read its calls."""
-    calls = [part for part in _calls(format) if part["type"] == "tag"]
+    calls = [part for part in calls_in(format) if part["type"] == "tag"]
     if calls and (hermes := _HERMES_BEGIN.fullmatch(str(calls[0]["begin"]))):
         return hermes_template(only_calls, hermes[1])
     for call in calls:
@@ -134,7 +135,7 @@ def _style(content: Format, call: Format) -> str | None:
     return style if _KEY in text and style in ("json", *NOTATIONS) else None
 
 
-def _calls(format: Format) -> list[Format]:
+def calls_in(format: Format) -> list[Format]:
     """The innermost alternatives that hold the name: each stands for one call."""
     lists = [part for part in parts(format) if "tags" in part or part["type"] == "or"]
     options = [option for part in lists for option in part.get("tags") or part["elements"]]
@@ -147,7 +148,7 @@ def fill(template: Format, schemas: dict[str, Any], parallel: bool) -> Format:
 
     An `InputGrammar` in place of a schema stands for one string that fits it.
     """
-    calls = _calls(template)
+    calls = calls_in(template)
     names = sorted(schemas)
     # Where a name starts another, the token that ends it may hold the whitespace after it too.
     starts_another = {a for a, b in pairwise(names) if b.startswith(a)}

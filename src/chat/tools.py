@@ -20,6 +20,7 @@ from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.plan import JsonStyle
 from triton_stencil.request.chat import ChatFields
 from triton_stencil.request.spellings import ConstraintSpec
+from triton_stencil.request.tools import Custom
 
 # In a template, the place of an answer that fits the request's own constraint.
 _ANSWER: Format = {"type": "answer"}
@@ -86,11 +87,7 @@ def plan_calls(
         typed = [templates.as_tool(name, _for_parser(one)) for name, one in tools.items()]
         return replace(call_plan, parser=family.tool_parser or COMMON_PARSER, typed_tools=typed)
     own = family.call_format or common_format()
-    template = own.only_calls if only_calls else own.auto
-    # A custom tool's input is often a few tokens. Markers that the model does not know would take
-    # more of `max_tokens` than it does.
-    if chat.must_call and not family.tool_parser and all(one.is_custom for one in signatures):
-        template = templates.unmarked_calls()
+    template = _only_calls(chat, family) if only_calls else own.auto
     contents = {name: signature.grammar or signature.schema for name, signature in tools.items()}
     format = templates.fill(template, contents, parallel)
     marks = marks_of(own.auto)
@@ -106,6 +103,23 @@ def plan_calls(
         ),
         marks=marks,
     )
+
+
+def calls_template(
+    chat: ChatFields, answer: ConstraintSpec | None, family: Family
+) -> Format | None:
+    """The format of a turn of calls in this request. None if only vLLM's parser knows it."""
+    is_enforced = family.call_format or chat.must_call or answer
+    return _only_calls(chat, family) if is_enforced else None
+
+
+def _only_calls(chat: ChatFields, family: Family) -> Format:
+    # A custom tool's input is often a few tokens. Markers that the model does not know would take
+    # more of `max_tokens` than it does.
+    are_custom = all(isinstance(tool.definition, Custom) for tool in chat.callable_functions)
+    if chat.must_call and not family.tool_parser and are_custom:
+        return templates.unmarked_calls()
+    return (family.call_format or common_format()).only_calls
 
 
 def _syntax(template: Format) -> Syntax:

@@ -12,11 +12,13 @@ from vllm.v1.engine.async_llm import AsyncLLM
 
 from triton_stencil.compat import hooks
 from triton_stencil.compat.errors import is_refusal
+from triton_stencil.compat.lookup import find
 from triton_stencil.errors import InvalidRequest
 from triton_stencil.matching.vocabulary import Vocabulary
 
 # What the servers of vLLM 0.32 and 0.36 let through to the engine and its KV connectors.
 _PLAIN_SALT = re.compile(r"[^@/\\\x00]{1,128}")
+_Repetition = find("vllm.sampling_params:RepetitionDetectionParams")  # Not in 0.11 and 0.13.
 
 
 def start_engine(arguments: Any, stat_loggers: Any) -> Any:
@@ -102,6 +104,14 @@ def skip_copying(params: Any) -> None:
 def generation_defaults(llm: Any) -> dict[str, Any]:
     """The sampling parameters that vLLM's server would take from the model's generation config."""
     return dict(llm.model_config.get_diff_sampling_param())
+
+
+def obstacle_to_loop_detection() -> str:
+    return "" if _Repetition else "repetition_detection: this vLLM release lacks it; leave it out"
+
+
+def repetition_params(fields: dict[str, int]) -> Any:
+    return _Repetition(**fields)
 
 
 def is_diffusion(config: Any) -> bool:

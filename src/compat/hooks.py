@@ -38,6 +38,7 @@ class Hooks:
 
 
 CONSTRAINTS, JUMPS, DRAFTS = Feature.CONSTRAINTS, Feature.JUMPS, Feature.DRAFTS
+CONFIDENCE = Feature.CONFIDENCE
 TABLE = [
     # In Triton's stub.
     Hooks(CONSTRAINTS, "EngineCoreClient", "call_utility_async"),
@@ -60,6 +61,11 @@ TABLE = [
     Hooks(CONSTRAINTS, "SchedulerOutput", "num_scheduled_tokens"),
     Hooks(CONSTRAINTS, "SamplingParams", "_bad_words_token_ids bad_words_token_ids"),
     Hooks(CONSTRAINTS, "SamplingParams", "_stop_token_ids_set", since=(0, 36)),
+    Hooks(CONFIDENCE, "Scheduler", "get_grammar_bitmask"),
+    Hooks(CONFIDENCE, "ModelRunner", "sample_tokens"),
+    Hooks(CONFIDENCE, "ModelRunnerV1", "_sample execute_model_state"),
+    Hooks(CONFIDENCE, "ModelRunnerV2", "structured_outputs_worker"),
+    Hooks(CONFIDENCE, "ModelRunnerV2", "batch_sharder", since=(0, 32)),
     Hooks(JUMPS, "EngineCore", "step_fn"),
     Hooks(JUMPS, "Scheduler", "_free_request _make_cached_request_data _update_after_schedule"),
     Hooks(JUMPS, "Scheduler", "has_requests kv_cache_config requests running"),

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 import psutil
 
 from triton_stencil.constraints import worker
-from triton_stencil.constraints.types import Constraint
+from triton_stencil.constraints.types import Constraint, Cut, CutQuery
 from triton_stencil.errors import StencilError, Unavailable
 from triton_stencil.matching.plan import Plan
 from triton_stencil.matching.vocabulary import TokenTable, Vocabulary
@@ -112,6 +112,13 @@ class WorkerPool:
             overflow_wait=60,
             starved_below=worker.CPU_SECONDS,
         )
+        self.cuts = Lane(
+            "close the answer",
+            niceness=1,
+            wait=60,
+            overflow_wait=60,
+            starved_below=worker.CPU_SECONDS,
+        )
         self._parent = parent or Parent()
         self._parent.set_up(*self._setup)
 
@@ -122,6 +129,9 @@ class WorkerPool:
     def check(self, constraint: Constraint, text: str) -> None:
         """The final check. Raises `Violation` if the text fails it, and otherwise like `plan`."""
         self.run(worker.check, (constraint, text), self.checks)
+
+    def cut(self, query: CutQuery) -> Cut | None:
+        return self.run(worker.cut, query, self.cuts)
 
     def run(
         self, job: Callable[[Any, Vocabulary], Result], argument: Any, lane: Lane | None = None

@@ -146,7 +146,8 @@ class Drafter:
 
     def _draft(self, tokens: list[int], chance: float, recent: list[int]) -> Draft:
         place, grammar = self._reader.read(recent), self._grammar
-        if grammar and not self._jumps and (forced := grammar.matcher.forced_tokens()):
+        samples_forced = grammar and (grammar.is_scored or not self._jumps)
+        if grammar and samples_forced and (forced := grammar.matcher.forced_tokens()):
             return Draft(tokens, chance, place, {}, {forced[0]: 1.0})
         clues: dict[int, list[Clue]] = {OTHER: [place.kind]}
         for proposer in self._proposers:

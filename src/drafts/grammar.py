@@ -13,6 +13,8 @@ class GrammarView(Protocol):
     plan: Plan
     matcher: Matcher
     json: JsonParser | None
+    # It then leaves some forced tokens to be sampled.
+    is_scored: bool
 
     def consume_prefix(self, tokens: list[int]) -> int:
         """Advance over as many of `tokens` as fit, and return their number."""

@@ -8,14 +8,22 @@ from triton_stencil.chat.family import Family
 from triton_stencil.engine.delta import Delta
 from triton_stencil.engine.job import Job
 from triton_stencil.engine.logprobs import LogprobReader
-from triton_stencil.engine.outputs import Output
+from triton_stencil.engine.outputs import Edit, Output
 from triton_stencil.engine.plans import Plans
 from triton_stencil.engine.reader import TokenReader
+from triton_stencil.engine.scores import candidates
 from triton_stencil.engine.stops import cut_by_stop
+from triton_stencil.engine.values import Value, values_of
 from triton_stencil.errors import DeadEnd, InvalidRequest, StencilError, Violation
 from triton_stencil.matching.spelling.lexer import MAX_EXPONENT, MAX_NUMBER_LENGTH
 from triton_stencil.protocol import DEAD_END, FAULT, NUMBER_TOO_LONG, WHOLE_AT_LIMIT
 from triton_stencil.request.spellings import ConstraintSpec
+
+_CUT_OFF = {
+    "length": "max_tokens: the value was cut off by max_tokens or by the end of the model's "
+    "context; allow more tokens",
+    "repetition": "repetition_detection: the value was cut off in a loop; retry",
+}
 
 
 class Answer:
@@ -30,6 +38,15 @@ class Answer:
         self._content: list[str] = []
         # The stop string that ended it, if one did.
         self._stop = ""
+        # With the end token, if there is one. `positions` has vLLM's logprobs for each.
+        self.tokens: list[int] = []
+        self.positions: list[Any] = []
+        self.edits: tuple[Edit, ...] = ()
+        self._text_length = 0
+
+    def values(self) -> list[Value]:
+        """Blocks."""
+        return values_of(self._job, self._family, self.tokens[: self._text_length])
 
     @property
     def _calls(self) -> CallReader | None:
@@ -58,6 +75,12 @@ class Answer:
         else:
             delta.num_tokens = len(tokens)
             delta.finish_reason = "stop" if stop == WHOLE_AT_LIMIT else output.finish_reason
+        if output.edits and not self._stop:
+            self.edits, delta.finish_reason = output.edits, "length"
+        self.tokens += tokens[: delta.num_tokens]
+        self._text_length += min(delta.num_tokens, len(text_tokens))
+        if "confidence" in self._job.request.outputs:
+            self.positions += output.logprobs[: delta.num_tokens]
         if delta.finish_reason == "stop" and self._calls and self._calls.called:
             delta.finish_reason = "tool_calls"
         is_ours = isinstance(stop, str) and stop.startswith("\0")
@@ -65,7 +88,7 @@ class Answer:
         if "token_ids" in self._job.request.outputs:
             delta.token_ids = tokens[: delta.num_tokens]
         delta.num_input_tokens = len(self._job.prompt["prompt_token_ids"])
-        if output.logprobs:
+        if output.logprobs and self._job.request.needs_every_logprob:
             self._score(delta, tokens[: delta.num_tokens], output.logprobs, len(text_tokens))
         delta.cumulative_logprob = self._cumulative_logprob
         self._content.append(delta.text)
@@ -79,7 +102,7 @@ class Answer:
                 f"the server could not finish the request ({stop.removeprefix(FAULT)} while "
                 "decoding); its log says why"
             )
-        if reason not in ("stop", "length"):
+        if reason not in ("stop", "length", "repetition"):
             return StencilError(f"the engine ended the request ({reason})")
         if stop == NUMBER_TOO_LONG:
             return DeadEnd(
@@ -91,10 +114,11 @@ class Answer:
         return None
 
     def _score(self, delta: Delta, tokens: list[int], positions: Any, text_length: int) -> None:
-        hidden = self._job.hidden_tokens(self._family)
-        for place, (token, position) in enumerate(zip(tokens, positions, strict=False)):
+        hidden, most = self._job.hidden_tokens(self._family), self._job.request.sampling.logprobs
+        for place, (token, whole) in enumerate(zip(tokens, positions, strict=False)):
+            position = candidates(token, whole, most or 0)
             self._cumulative_logprob += position[token].logprob
-            if self._job.request.sampling.logprobs is not None:
+            if most is not None:
                 is_text = place < text_length and token not in hidden
                 delta.logprobs.append(self._logprobs.read(token, position, is_text))
 
@@ -107,12 +131,12 @@ class Answer:
         request = self._job.request
         if not (request.spec or self._calls):
             return
-        if last.finish_reason == "length":
+        if last.finish_reason in _CUT_OFF and not self.edits:
             if "finish_reason" in request.outputs:
                 return
             raise InvalidRequest(
-                "max_tokens: the value was cut off by max_tokens or by the end of the model's "
-                "context; allow more tokens, or set return_finish_reason to get the partial text"
+                f'{_CUT_OFF[last.finish_reason]}, set on_limit to "close" for a whole value, or '
+                "set return_finish_reason to get the partial text"
             )
         try:
             for spec, text in self._values():

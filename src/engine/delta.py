@@ -34,6 +34,9 @@ class Delta:
     token_ids: list[int] = field(default_factory=list)
     # The outputs that describe the prompt, by name. One delta of a request has them.
     of_prompt: dict[str, str] = field(default_factory=dict)
+    # JSON text, in a choice's last delta only.
+    confidence: str | None = None
+    closed: str | None = None
     # These describe the choice as a whole.
     num_input_tokens: int = 0
     num_cached_tokens: int = 0
@@ -52,6 +55,7 @@ class Delta:
         self.logprobs += later.logprobs
         self.token_ids += later.token_ids
         self.of_prompt |= later.of_prompt
+        self.confidence, self.closed = later.confidence, later.closed
         self.num_input_tokens = later.num_input_tokens
         self.num_cached_tokens = later.num_cached_tokens
         self.cumulative_logprob = later.cumulative_logprob

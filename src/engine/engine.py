@@ -12,6 +12,7 @@ from triton_stencil.chat.family import Family
 from triton_stencil.constraints.pool import Parent
 from triton_stencil.engine import limits, prompts
 from triton_stencil.engine.adapters import Adapters
+from triton_stencil.engine.chats import find_habits
 from triton_stencil.engine.defaults import Defaults
 from triton_stencil.engine.delta import Delta, Emit
 from triton_stencil.engine.features import logger
@@ -24,6 +25,7 @@ from triton_stencil.engine.settings import Settings
 from triton_stencil.engine.supervisor import Supervisor
 from triton_stencil.engine.tally import Tally
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.protocol import Feature
 from triton_stencil.request.embedding import Embedding
 from triton_stencil.request.generation import GenerationRequest
 
@@ -73,10 +75,11 @@ class Engine:
             settings.reasoning_parser,
             llm.model_config,
         )
-        logger.info("Chat: %s.", family.summary)
         compat.chat.load_chat_support(tokenizer)
+        habits = await find_habits(llm, own.chat_template)
+        logger.info("Chat: %s%s.", family.summary, habits.summary)
         await plans.wait_until_ready()
-        return JobMaker(settings, family, plans, defaults, self._log)
+        return JobMaker(settings, family, plans, defaults, habits, self._log)
 
     async def stop(self) -> None:
         if self._jobs:
@@ -105,6 +108,11 @@ class Engine:
             if request.embedding:
                 meter(0, await self._embed(llm, request, request.embedding, adapter))
                 return
+            if (
+                "confidence" in request.outputs
+                and Feature.CONFIDENCE not in self.supervisor.features
+            ):
+                raise InvalidRequest("return_confidence: is off on this server; its log says why")
             jobs = self._job_maker()
             job = await jobs.make(llm, request, adapter)
             await Generation(llm, jobs, job, meter, self._tally, self._log).run()

@@ -5,20 +5,27 @@ import json
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from triton_stencil.engine import prompts
 from triton_stencil.engine.answer import Answer
+from triton_stencil.engine.budget import Budget
+from triton_stencil.engine.closed import closed_places
+from triton_stencil.engine.confidence import Confidence
 from triton_stencil.engine.delta import Delta
 from triton_stencil.engine.job import Job, JobMaker
 from triton_stencil.engine.logprobs import prompt_logprobs_text
 from triton_stencil.engine.meter import Meter
 from triton_stencil.engine.outputs import Output, generate
+from triton_stencil.engine.scores import Score
 from triton_stencil.engine.tally import Tally
 from triton_stencil.errors import DeadEnd, Violation
-from triton_stencil.request.size import run_aside
+from triton_stencil.request.size import run_aside, run_by_size
 
 ATTEMPTS = 4
+# Mostly enough to tell two options apart.
+EXPLORED_TOKENS = 3
 
 
 @dataclass(frozen=True)
@@ -91,7 +98,10 @@ class Generation:
         """Generate and check one answer. Emit what may be streamed, and return the rest."""
         job, family = self.job, self.jobs.family
         answer = Answer(job, family)
-        outputs = generate(self.llm, job, family.vocabulary, choice, attempt)
+        if job.closing or job.limits_thoughts:
+            outputs = Budget(self.llm, self.jobs, job, choice, attempt).outputs()
+        else:
+            outputs = generate(self.llm, job, family.vocabulary, choice, attempt)
         unsent = Delta(job.echo)
         async with aclosing(outputs):  # Leaving this block early aborts the generation.
             async for output in outputs:
@@ -104,7 +114,39 @@ class Generation:
                 if delta.finish_reason and not output.finish_reason:  # We found a stop string.
                     break
         await answer.check(unsent, self.jobs.plans)
+        if answer.edits or "confidence" in job.request.outputs:
+            await self._describe(answer, unsent)
         return unsent
+
+    async def _describe(self, answer: Answer, last: Delta) -> None:
+        """Add what is told of the answer's values to its last delta."""
+        job, vocabulary, tokens = self.job, self.jobs.family.vocabulary, answer.tokens
+        values = await run_by_size(tokens, answer.values)
+        if answer.edits:
+            find = partial(closed_places, values, answer.edits, tokens, vocabulary)
+            last.closed = json.dumps(await run_by_size(tokens, find))
+        if "confidence" in job.request.outputs:
+            scores = await run_by_size(
+                tokens, lambda: list(map(Score.of, tokens, answer.positions))
+            )
+            confidence = Confidence(job, vocabulary, tokens, scores)
+            last.confidence = await confidence.report(values, self._explore)
+
+    async def _explore(self, kept: list[int]) -> tuple[list[int], list[Score]]:
+        """How the model would have gone on from other tokens than its answer's."""
+        job, tokens, scores = self.job, list[int](), list[Score]()
+        if len(job.prompt["prompt_token_ids"]) + len(kept) >= self.llm.model_config.max_model_len:
+            return [], []
+        changes = {"max_tokens": len(kept) + EXPLORED_TOKENS, "min_tokens": 0, "temperature": 0}
+        sampling = job.request.sampling.model_copy(update=changes)
+        job = replace(job, request=replace(job.request, sampling=sampling, stream=False))
+        async with aclosing(
+            generate(self.llm, job, self.jobs.family.vocabulary, 0, 0, kept)
+        ) as run:
+            async for output in run:
+                tokens += output.tokens
+                scores += map(Score.of, output.tokens, output.logprobs)
+        return tokens, scores
 
     async def _note_prompt(self, choice: int, output: Output) -> None:
         report, tokens = self.job.report, self.job.prompt["prompt_token_ids"]

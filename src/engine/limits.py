@@ -5,6 +5,7 @@ from typing import Any
 from triton_stencil import compat
 from triton_stencil.engine.bad_words import BadWords
 from triton_stencil.errors import InvalidRequest
+from triton_stencil.protocol import FIGURES
 from triton_stencil.request.sampling import MAX_PHRASES, SamplingFields
 
 # A word counts with and without a leading space. Each token costs 4 bytes times `max_num_seqs`.
@@ -41,6 +42,17 @@ def check_logprobs(llm: Any, sampling: SamplingFields) -> None:
     for name in ("logprobs", "prompt_logprobs"):
         if (getattr(sampling, name) or 0) > most:
             raise InvalidRequest(f"{name}: is over this model's max_logprobs of {most}; lower it")
+
+
+def check_confidence(llm: Any, sampling: SamplingFields, is_enforced: bool) -> None:
+    if not is_enforced:
+        raise InvalidRequest(
+            "return_confidence: this model's calls are not enforced under this tool_choice; "
+            'set it to "required"'
+        )
+    most = llm.model_config.max_logprobs
+    if 0 <= most < (sampling.logprobs or 0) + FIGURES:
+        raise InvalidRequest(f"logprobs: can be at most {most - FIGURES} with return_confidence")
 
 
 def check_prompt_logprobs(llm: Any, num_tokens: int, candidates: int) -> None:

@@ -65,7 +65,7 @@ class Meter:
         if not state.has_begun:  # An embedding.
             self._tally.add("vllm:prompt_tokens_total", last.num_input_tokens)
         state.has_begun = state.has_ended = True
-        self._count_end("length" if last.finish_reason == "length" else "stop")
+        self._count_end("stop" if last.finish_reason == "tool_calls" else str(last.finish_reason))
         self._observe("e2e_request_latency_seconds", now - self._arrived_at)
         self._observe("request_prompt_tokens", last.num_input_tokens)
         self._observe("request_generation_tokens", state.tokens)

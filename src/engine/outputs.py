@@ -1,7 +1,7 @@
 """Runs one attempt on vLLM, and hides from the caller that the engine can retract tokens."""
 
 import uuid
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
@@ -18,6 +18,18 @@ from triton_stencil.request.identity import TRACE_HEADERS
 UNIQUE_DIGITS = 16
 
 
+class Edit(NamedTuple):
+    """Tokens of ours in an answer, from `start` up to `end`. There may be none."""
+
+    start: int
+    end: int
+    # The text of the model's token that was taken back at `start`, if one was.
+    following: bytes
+
+    def before(self, position: int) -> "Edit":
+        return self._replace(end=min(self.end, position))
+
+
 class Output(NamedTuple):
     """What an attempt has generated since its previous `Output`."""
 
@@ -30,21 +42,21 @@ class Output(NamedTuple):
     cached_tokens: int = 0
     prompt_logprobs: Any = None
     timing: Any = None  # vLLM's `RequestOutput.metrics`, for the attempt's first request.
+    edits: tuple[Edit, ...] = ()  # Only an attempt's last `Output` has them.
 
 
 async def generate(
-    llm: Any, job: Job, vocabulary: Vocabulary, choice: int, attempt: int
+    llm: Any, job: Job, vocabulary: Vocabulary, choice: int, attempt: int, kept: Sequence[int] = ()
 ) -> AsyncGenerator[Output, None]:
-    """Yield the attempt's outputs. Closing the generator aborts the generation.
+    """Yield the outputs that follow the tokens `kept`. Closing the generator aborts the generation.
 
     Our plug-in sometimes retracts the last few tokens, and vLLM cannot undo a token. So the plug-in
     ends the request with the stop reason `RETRACT`, and we send a new one whose prompt ends in the
     tokens that are kept. A token is yielded only once it can no longer be retracted.
     """
-    tokens: list[int] = []
-    logprobs: list[Any] = []
-    retraction: Retraction | None = None
-    sent = 0
+    tokens, sent = list(kept), len(kept)
+    logprobs: list[Any] = [None] * sent
+    retraction = Retraction(list(kept)) if kept else None
     cached: int | None = None
     timing = None
     while True:

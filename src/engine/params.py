@@ -6,7 +6,7 @@ from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from triton_stencil import compat
 from triton_stencil.engine.job import Job
-from triton_stencil.protocol import Retraction
+from triton_stencil.protocol import FIGURES, SCORED_LOGPROBS, Retraction, Scoring
 from triton_stencil.structured import sampling_fields
 
 # A greedy retry would repeat the answer that just failed.
@@ -32,12 +32,17 @@ def sampling_params(
     if job.reads_tokens:
         fields |= {"detokenize": False, "stop": None}
     if job.plan:
-        fields |= sampling_fields(job.plan, job.thinking, retraction)
+        scoring = Scoring("confidence" in request.outputs, request.needs_every_logprob)
+        fields |= sampling_fields(job.plan, job.thinking, retraction, scoring)
+    if request.sampling.detects_loops and (detection := request.sampling.repetition_detection):
+        fields["repetition_detection"] = compat.frontend.repetition_params(detection.model_dump())
     for name in ("min_tokens", "max_tokens"):
         if retraction and fields.get(name):
             fields[name] = max(0, fields[name] - len(retraction.kept))
     if "cumulative_logprob" in request.outputs and fields.get("logprobs") is None:
         fields["logprobs"] = 0
+    if "confidence" in request.outputs:
+        fields["logprobs"] = max(SCORED_LOGPROBS, (fields.get("logprobs") or 0) + FIGURES)
     if job.scores_prompt:
         fields["prompt_logprobs"] = request.sampling.prompt_logprobs
     if fields.get("top_p", 1) < LEAST_TOP_P:
@@ -69,8 +74,10 @@ def _later_seed(seed: int, offset: int) -> int:
 def _is_read_in_steps(job: Job) -> bool:
     """Whether we need vLLM's output at each step, not only at the end.
 
-    Streams do. So does a stop string that we apply, which must abort the generation at once.
+    Streams do. So do a stop string that we apply and a budget for thoughts, which must abort the
+    generation at once.
     So do logprobs, since converting a whole answer's in one go would stall the event loop.
     """
     sampling = job.request.sampling
-    return job.streams or bool(job.reads_tokens and sampling.stop) or sampling.logprobs is not None
+    aborts = (job.reads_tokens and sampling.stop) or job.limits_thoughts
+    return job.streams or bool(aborts) or sampling.logprobs is not None

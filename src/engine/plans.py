@@ -1,6 +1,7 @@
 """Compiles constraints and runs final checks without blocking the event loop."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from typing import TypeVar
 from cachetools import LRUCache
 
 from triton_stencil.constraints import pool
-from triton_stencil.constraints.types import Constraint
+from triton_stencil.constraints.types import Constraint, Cut, CutQuery
 from triton_stencil.constraints.worker import PastLimits
 from triton_stencil.engine.tally import Tally
 from triton_stencil.errors import InvalidRequest, Violation
@@ -25,6 +26,9 @@ CACHE_BYTES = 64 << 20
 ENTRY_BYTES = 4096
 # Counted in the plans' grammar text. A compiled outline takes several times as much memory.
 OUTLINE_CACHE_BYTES = 4 << 20
+SHORTEST_CACHE_BYTES = 16 << 20
+# For streams that ask how much they can send. With more streams, each sends larger pieces.
+STREAM_THREADS = 2
 THREADS = pool.QUICK_JOBS + pool.SLOW_JOBS + 4
 
 
@@ -38,12 +42,15 @@ class Plans:
         # Separate threads, so that a queue of compiles never delays a finished answer.
         self._compile_threads = ThreadPoolExecutor(THREADS, "stencil-compile")
         self._check_threads = ThreadPoolExecutor(THREADS, "stencil-check")
+        self._stream_threads = ThreadPoolExecutor(STREAM_THREADS, "stencil-stream")
         # A plan or the reason for refusing, and the entry's size.
         self._cache: LRUCache[Constraint, tuple[Plan | str, int]]
         self._cache = LRUCache(CACHE_BYTES, getsizeof=lambda entry: entry[1])
         self._compiling: dict[Constraint, asyncio.Task[Plan | str]] = {}
         self._transcripts: LRUCache[Plan, tuple[asyncio.Task[NewTranscript | None], int]]
         self._transcripts = LRUCache(OUTLINE_CACHE_BYTES, getsizeof=lambda entry: entry[1])
+        self._shortest: LRUCache[Constraint, tuple[list[int] | None, int]]
+        self._shortest = LRUCache(SHORTEST_CACHE_BYTES, getsizeof=lambda entry: entry[1])
 
     async def plan(self, spec: ConstraintSpec) -> Plan:
         """Raises `InvalidRequest` naming the field, or `Unavailable` if the machine is busy."""
@@ -81,6 +88,22 @@ class Plans:
         except InvalidRequest as error:
             raise type(error)(f"{spec.field}: {error}") from None
 
+    async def cut(self, query: CutQuery) -> Cut | None:
+        """None if no whole value fits. Raises `InvalidRequest` if none can be looked for."""
+        threads = self._stream_threads if query.method == "latest" else self._check_threads
+        try:
+            return await _in_thread(threads, lambda: self._pool.cut(query))
+        except InvalidRequest as error:
+            raise type(error)(f"on_limit: {error}") from None
+
+    async def shortest(self, constraint: Constraint) -> list[int] | None:
+        """The tokens of the shortest value, or None if it is longer than any context."""
+        if constraint not in self._shortest:
+            cut = await self.cut(CutQuery(constraint, [], "at_limit", (0, sys.maxsize, False)))
+            size = ENTRY_BYTES + len(constraint.source) + 8 * len(cut.added if cut else ())
+            self._shortest[constraint] = cut and cut.added, min(size, SHORTEST_CACHE_BYTES)
+        return self._shortest[constraint][0]
+
     async def wait_until_ready(self) -> None:
         await self.check(ConstraintSpec(Constraint("json", "{}"), "start-up"), "{}")
 
@@ -106,7 +129,7 @@ class Plans:
         return outcome
 
     def close(self) -> None:
-        for threads in (self._compile_threads, self._check_threads):
+        for threads in (self._compile_threads, self._check_threads, self._stream_threads):
             threads.shutdown(wait=False, cancel_futures=True)
         self._pool.close()
 

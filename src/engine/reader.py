@@ -50,12 +50,12 @@ class TokenReader:
         Raises `InvalidRequest` if a stop string cuts a tool call short.
         """
         if not self._stops:
-            return self._decode(tokens, last)
+            return self.decode(tokens, last)
         whole = Delta()
         runs = [[token] for token in tokens] or [[]]
         for number, run in enumerate(runs, 1):
             ends = last and number == len(runs)
-            delta = self._decode(run, ends)
+            delta = self.decode(run, ends)
             self._apply_stops(delta, ends)
             whole.extend(delta)
             if self.stop:
@@ -63,7 +63,8 @@ class TokenReader:
                 break
         return whole
 
-    def _decode(self, tokens: list[int], last: bool) -> Delta:
+    def decode(self, tokens: list[int], last: bool) -> Delta:
+        """Like `read`, but with no regard for stop strings."""
         delta = Delta(num_tokens=len(tokens))
         self._count += len(tokens)
         if self._splitter:

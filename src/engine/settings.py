@@ -19,6 +19,7 @@ from triton_stencil.compat.arguments import REPLACED, dropped_arguments, with_ty
 from triton_stencil.errors import InvalidRequest, SetupError
 from triton_stencil.matching.plan import JsonStyle
 from triton_stencil.protocol import KEY, SCHEDULER, DecodingSettings, DraftSource, extension_name
+from triton_stencil.request.budget import BudgetFields
 from triton_stencil.request.fields import (
     Boolean,
     Fields,
@@ -42,7 +43,10 @@ def _all_or_none(drafts: Any) -> Any:
     return tuple(DraftSource) if TypeAdapter(Boolean).validate_python(drafts) else ()
 
 
-class OwnSettings(Fields):
+class OwnSettings(BudgetFields):
+    """What model.json has under "stencil"."""
+
+    add_descriptions: Boolean = True
     jump_forward: Boolean = True
     drafts: Annotated[tuple[DraftSource, ...], BeforeValidator(_all_or_none)] = tuple(DraftSource)
     masked_logits: Boolean = True
@@ -94,6 +98,8 @@ class Settings:
                 raise ValueError("skip_tokenizer_init: text needs the tokenizer; remove it")
             if own.tool_call_parser and not compat.chat.has_tool_parser(own.tool_call_parser):
                 raise ValueError(f"{KEY}/tool_call_parser: vLLM has none of that name; fix it")
+            if own.detects_loops and (problem := compat.frontend.obstacle_to_loop_detection()):
+                raise ValueError(f"{KEY}/{problem}")
         adapters = {}
         if engine.get("enable_lora"):
             with _reading(folder / "multi_lora.json") as adapters:

@@ -38,6 +38,8 @@ class Piece:
     finish_reason: str | None = None
     stop_reason: int | str | None = None
     token_ids: list[int] = field(default_factory=list)
+    # In a choice's last piece: `confidence` and `closed`, where the choice has them.
+    findings: dict[str, Any] = field(default_factory=dict)
     # In a choice's first piece: the outputs that describe the prompt, by name.
     prompt: dict[str, Any] | None = None
 
@@ -159,4 +161,5 @@ def _piece(outputs: Outputs, index: int) -> Piece:
         None if reason == "None" else reason,
         value("stop_reason"),
         value("token_ids") or [],
+        {name: found for name in ("confidence", "closed") if (found := value(name)) is not None},
     )

@@ -176,6 +176,7 @@ class GenerationBody(Body):
     stream_options: StreamOptions = StreamOptions()
     include_reasoning: Boolean = True
     return_tokens_as_token_ids: Boolean = False
+    return_confidence: Boolean = False
 
     @property
     def streams(self) -> bool:
@@ -188,4 +189,5 @@ class GenerationBody(Body):
             "stream": self.stream,
             "exclude_input_in_output": True,
             "return_logprobs": "logprobs" in given or None,
+            "return_confidence": self.return_confidence or None,
         }

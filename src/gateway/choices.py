@@ -51,6 +51,7 @@ class ChoicesBody(GenerationBody):
                     "finish_reason": piece.finish_reason,
                     "stop_reason": piece.stop_reason,
                     **as_choice(piece),
+                    **piece.findings,
                 }
                 if self.return_token_ids:
                     choice["token_ids"] = piece.token_ids

@@ -83,9 +83,9 @@ class ResponseWriter:
         if self._open is None:
             yield from self._continue("message")
         if piece.finish_reason:
-            yield from self._finish(
-                "incomplete" if piece.finish_reason == "length" else "completed"
-            )
+            self._response |= piece.findings
+            is_cut = piece.finish_reason in ("length", "repetition")
+            yield from self._finish("incomplete" if is_cut else "completed")
 
     def _add_calls(self, calls: list[Json]) -> Iterator[Json]:
         for call in calls:

@@ -105,6 +105,18 @@ class Thinking:
         runs = self.openings if place.phase is Phase.BEFORE else ()
         return {run[count] for run in runs if run[:count] == place.held}
 
+    def way_to_answer(self, place: Place) -> list[int] | None:
+        """The markup after which the answer can begin. None in the middle of some markup."""
+        if place.held:
+            return None
+        header = [*self.headers[0]] if self.headers else []
+        ways = {
+            Phase.THOUGHTS: [self.end, *self.after_end, *header],
+            Phase.CLOSING: [*self.after_end, *header],
+            Phase.BEFORE: header,
+        }
+        return ways.get(place.phase, [])
+
     def needs_markup(self, place: Place) -> bool:
         """Whether the answer cannot begin here."""
         return place.phase is Phase.CLOSING or (place.phase is Phase.BEFORE and bool(self.headers))

@@ -5,12 +5,10 @@ token counts only if the row before it sampled the guess. The output distributio
 of plain decoding.
 """
 
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from vllm.v1.request import RequestStatus
 
 from triton_stencil.drafts.drafter import Draft, Drafter, Room
@@ -18,6 +16,7 @@ from triton_stencil.drafts.memory import Memory
 from triton_stencil.plugin import scheduling
 from triton_stencil.plugin.grammars import grammar_of, log_fault
 from triton_stencil.plugin.jump import can_jump, samples_next
+from triton_stencil.plugin.logprob_rows import NO_ROW, gathered
 from triton_stencil.plugin.pacing import Pacing
 from triton_stencil.plugin.probes import Probes, SpareBlocks
 from triton_stencil.plugin.views import GrammarOutput, ModelRunnerOutput, Request, SchedulerOutput
@@ -138,6 +137,10 @@ class Drafting(Pacing):
         self.counters.tokens_drafted += len(probes.ids)
         return probes
 
+    def probes_of(self, request: Request, step: SchedulerOutput) -> list[str]:
+        probes = self._probes.get(id(step), {}).get(request.request_id)
+        return list(probes.ids.values()) if probes else []
+
     def get_grammar_bitmask(self, step: SchedulerOutput) -> GrammarOutput | None:
         masks = super().get_grammar_bitmask(step)
         rows = {
@@ -159,7 +162,8 @@ class Drafting(Pacing):
             if request and runs and not scheduling.is_stale(request):
                 rows_used[row_of[request_id]] = self._verify(request, probes, result, row_of)
         if rows_used and result.logprobs is not None:
-            result.logprobs = _gather_logprobs(result.logprobs, rows_used)
+            groups = [rows_used.get(row, [row]) for row in range(len(result.logprobs.logprobs))]
+            result.logprobs = gathered(result.logprobs, groups)
         outputs = super().update_from_output(step, result)
         if Feature.DRAFTS in self.features and self.prices.draft_pays(GOOD_CHANCE, 1):
             for request in self.running:
@@ -171,12 +175,12 @@ class Drafting(Pacing):
     def _verify(
         self, request: Request, probes: Probes, result: ModelRunnerOutput, row_of: dict[str, int]
     ) -> list[int]:
-        """Give the request the tokens of the probes that held, and return the rows they are in."""
+        """Give the request the tokens of the probes that held, and return the row of each."""
         sampled, void = result.sampled_token_ids, dict(probes.ids)
         rows = [row_of[request.request_id]]
         tokens, parent, computed, is_forked = sampled[rows[0]][:1], probes.root, 0, False
         while (draft := parent.child(tokens[-1])) and draft in void:
-            rows.append(row_of[void.pop(draft)])
+            rows += [*[NO_ROW] * (len(draft.tokens) - 1), row_of[void.pop(draft)]]
             tokens += [*draft.tokens[1:], sampled[rows[-1]][0]]
             # The KV of a fork is not in the request's blocks, so the next step computes it again.
             is_forked |= draft is not parent.children[0]
@@ -207,11 +211,3 @@ class Drafting(Pacing):
 
 def _can_draft(request: Request) -> bool:
     return request.sampling_params is not None and not request.has_encoder_inputs
-
-
-def _gather_logprobs(logprobs: Any, rows_used: dict[int, list[int]]) -> Any:
-    """Lay the rows out as speculative decoding does: each request's, one after another."""
-    groups = [rows_used.get(row, [row]) for row in range(len(logprobs.logprobs))]
-    order = np.concatenate(groups)
-    starts = list(itertools.accumulate(map(len, groups), initial=0))
-    return type(logprobs)(*(column[order] for column in logprobs[:3]), starts)

@@ -53,6 +53,8 @@ class RequestGrammar:
         self._narrow = canonical and plan.format != "lark"
         # The scheduler advances the matcher itself; vLLM reports the same tokens afterwards.
         self.unreported = 0
+        # Whether the request asks for confidence, and whether its logprobs serve nothing else.
+        self.is_scored = self.jumps_while_scored = False
         self._fault = ""
         # The last mask, which is often asked for twice, and the number of tokens before it.
         self._mask: Any = None
@@ -76,7 +78,7 @@ class RequestGrammar:
     def resume(self, retraction: Retraction) -> None:
         """Go on from where a retraction has left the answer."""
         self.inherited = self.consume_prefix(retraction.kept)
-        if self.json:
+        if self.json and retraction.refused is not None:
             self.json.resume(retraction.taken_back, retraction.refused)
 
     def consume_instead(self, refused: int) -> list[int]:
@@ -85,7 +87,7 @@ class RequestGrammar:
             is_known = refused < self.matcher.vocabulary.size
             if not self._fault and self.json and is_known and self.json.end_number(refused):
                 self._masked_at = -1
-                return self.consume_forced(1)
+                return self.matcher.consume_forced(1)
         return []
 
     def stop_reason(self, refused: int) -> str:
@@ -120,8 +122,28 @@ class RequestGrammar:
 
     def consume_forced(self, limit: int) -> list[int]:
         with _Contained(self._fail):
-            return [] if self._fault else self.matcher.consume_forced(limit)
+            is_held = self._fault or (self.is_scored and self._is_ending_value())
+            return [] if is_held else self.matcher.consume_forced(limit)
         return []
+
+    def _is_ending_value(self) -> bool:
+        """Whether the next token is forced, and may cut short what the model was writing.
+
+        Confidence needs the logits there, as at the quote that `maxLength` forces.
+        """
+        matcher = self.matcher
+        if self.plan.is_choice or not (matcher.tokens and matcher.forced_tokens()):
+            return False
+        if self.json and self.json.transcript.position.in_value:
+            text, is_in_string = matcher.forced_bytes(), self.json.transcript.position.escape == b""
+            return is_in_string and text.startswith(b'"') and not text.startswith(b'":')
+        if self.json:
+            return False
+        last = matcher.tokens[-1]
+        matcher.rollback(1)
+        was_free = not matcher.forced_tokens()
+        matcher.consume(last)
+        return was_free
 
     def rollback(self, num_tokens: int) -> None:
         with _Contained(self._fail):

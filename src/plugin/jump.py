@@ -114,7 +114,7 @@ class JumpForward(Constrained):
         return tokens, stopped
 
     def _jump(self, request: Request, grammar: RequestGrammar) -> tuple[list[int], bool]:
-        forced = grammar.consume_forced(self.room_in_request(request))
+        forced = grammar.consume_forced(self.longest_jump(request))
         if not self._decides_to_jump(request, len(forced), grammar.has_ended()):
             grammar.rollback(len(forced))
             return [], False
@@ -177,6 +177,9 @@ class JumpForward(Constrained):
         by_max_tokens = request.max_tokens - request.num_output_tokens
         return min(by_max_tokens, self.max_model_len - request.num_tokens)
 
+    def longest_jump(self, request: Request) -> int:
+        return self.room_in_request(request)
+
     def room_in_step(self, step: SchedulerOutput) -> int:
         if not scheduling.can_add_tokens(self):
             return 0
@@ -196,7 +199,10 @@ def samples_next(request: Request, step: SchedulerOutput) -> bool:
 
 def can_jump(request: Request) -> bool:
     # A logprob needs its token sampled. Such requests get their forced tokens as drafts.
-    return request.sampling_params.logprobs is None
+    if request.sampling_params.logprobs is None:
+        return True
+    grammar = grammar_of(request)
+    return bool(grammar and grammar.jumps_while_scored)
 
 
 def _jumping_grammar(request: Request) -> RequestGrammar | None:

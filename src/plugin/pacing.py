@@ -8,7 +8,7 @@ them, or it runs ahead, and the requests that expect to gain sit out the step th
 import sys
 from typing import Any
 
-from triton_stencil.plugin.jump import JumpForward
+from triton_stencil.plugin.scored import Scored
 from triton_stencil.plugin.views import ModelRunnerOutput, Request, SchedulerOutput
 from triton_stencil.protocol import Feature
 
@@ -16,7 +16,7 @@ from triton_stencil.protocol import Feature
 SURE_GAIN = 0.9
 
 
-class Pacing(JumpForward):
+class Pacing(Scored):
     def __init__(self, **arguments: Any) -> None:
         self.steps_in_flight = 0
         # Requests that must not be scheduled until their step in flight is back.

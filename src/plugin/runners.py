@@ -74,11 +74,14 @@ def obstacles(runner: Any) -> dict[str, str]:
     version = version_of(runner)
     if version is None:
         unknown = f"the model runner {_class_name(runner)} is not known to be safe"
-        return {Feature.JUMPS: unknown, Feature.DRAFTS: unknown}
+        return dict.fromkeys((Feature.CONFIDENCE, Feature.JUMPS, Feature.DRAFTS), unknown)
     missing = hooks.missing(owners(runner, version))
     found: dict[str, str] = {
         Feature.JUMPS: missing.get(Feature.JUMPS) or _obstacle_to_jumps(runner)
     }
+    found[Feature.CONFIDENCE] = missing.get(Feature.CONFIDENCE) or (
+        "sampling is sharded over the workers" if hooks.if_present(runner, "batch_sharder") else ""
+    )
     found[Feature.DRAFTS] = (
         found[Feature.JUMPS] or missing.get(Feature.DRAFTS) or _obstacle_to_probes(runner)
     )

@@ -54,6 +54,10 @@ def attach(core: Any) -> dict[str, str]:
         GrammarRouter(vocabulary, model_tokens, jumps).take_over(manager)
         sources = DecodingSettings(**config.additional_config[KEY]).drafts
         scheduler.memory = Memory(vocabulary, model_tokens, sources)
+        if not obstacles[Feature.CONFIDENCE]:
+            texts = vocabulary.tokens[:model_tokens]
+            quoted = [token for token, text in enumerate(texts) if b'"' in text]
+            core.collective_rpc(worker.MEASURE_MASKS, args=(quoted,))
     if jumps and config.scheduler_config.async_scheduling:
         core.step_fn = _collecting_at_once(core.step_fn, scheduler)
     return obstacles

@@ -1,6 +1,5 @@
 """What the scheduler's mixins do to vLLM's objects, where that differs between releases."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -72,11 +71,9 @@ def drop_steps_in_flight(request: Request) -> None:
 
 
 def with_more_masks(masks: GrammarOutput, rows: dict[str, Any]) -> GrammarOutput:
-    changes: dict[str, Any] = {
-        "structured_output_request_ids": masks.structured_output_request_ids + list(rows),
-        "grammar_bitmask": np.vstack([masks.grammar_bitmask, *rows.values()]),
-    }
+    masks.structured_output_request_ids = masks.structured_output_request_ids + list(rows)
+    masks.grammar_bitmask = np.vstack([masks.grammar_bitmask, *rows.values()])
     # Of the releases tested, only 0.32 has this list. It has an entry for each request.
     if (counts := getattr(masks, "num_acceptable_drafts", None)) is not None:
-        changes["num_acceptable_drafts"] = counts + [0] * len(rows)
-    return dataclasses.replace(masks, **changes)
+        masks.num_acceptable_drafts = counts + [0] * len(rows)
+    return masks

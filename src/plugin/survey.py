@@ -10,7 +10,7 @@ from triton_stencil.compat import hooks
 from triton_stencil.compat.lookup import find
 from triton_stencil.plugin import scheduling, worker
 from triton_stencil.plugin.constrained import Constrained
-from triton_stencil.protocol import KEY, DecodingSettings, Feature
+from triton_stencil.protocol import KEY, SCORED_LOGPROBS, DecodingSettings, Feature
 
 # Kinds of KV cache in which the KV of a request's tokens is its whole state.
 WHOLE_CACHES = ("FullAttention", "MLAAttention")
@@ -36,6 +36,11 @@ def obstacles(core: Any) -> dict[str, str]:
         found[Feature.CPU_FIXES] = of_workers(Feature.CPU_FIXES)
     if config.model_config.runner_type != "generate":
         return found
+    found[Feature.CONFIDENCE] = (
+        missing.get(Feature.CONFIDENCE)
+        or _obstacle_to_confidence(config.model_config)
+        or of_workers(Feature.CONFIDENCE)
+    )
     if settings.jump_forward and settings.masked_logits and Feature.FEW_LOGITS in workers[0]:
         found[Feature.FEW_LOGITS] = of_workers(Feature.FEW_LOGITS)
     found[Feature.JUMPS] = (
@@ -106,6 +111,15 @@ def _blank_request() -> Any:
     required: dict[str, Any] = {p.name: None for p in parameters if p.default is p.empty}
     given = {"request_id": "", "prompt_token_ids": [0], "sampling_params": SamplingParams()}
     return request(**required | given)
+
+
+def _obstacle_to_confidence(model: Any) -> str:
+    return _first(
+        {
+            "model.json sets logprobs_mode": model.logprobs_mode != "raw_logprobs",
+            f"max_logprobs is below {SCORED_LOGPROBS}": 0 <= model.max_logprobs < SCORED_LOGPROBS,
+        }
+    )
 
 
 def _obstacle_to_jumps(settings: DecodingSettings, scheduler: Constrained) -> str:

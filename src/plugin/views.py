@@ -68,10 +68,9 @@ class SchedulerOutput(Protocol):
 class GrammarOutput(Protocol):
     """A step's masks: one row for each sampled position of the requests named."""
 
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
     structured_output_request_ids: list[str]
     grammar_bitmask: Any
+    num_acceptable_drafts: list[int] | None
 
 
 class ModelRunnerOutput(Protocol):

@@ -5,12 +5,14 @@ from typing import Any
 from triton_stencil import compat
 from triton_stencil.plugin import runner_v1, runner_v2, runners
 from triton_stencil.plugin.masked_logits import LateLogits
+from triton_stencil.plugin.ruled_out import RuledOut
 from triton_stencil.protocol import Feature
 
 
 class Extension:
     model_runner: Any
     _stencil_logits: LateLogits | None = None
+    _stencil_ruled_out: RuledOut | None = None
 
     def stencil_survey(self) -> dict[str, str]:
         return runners.obstacles(self.model_runner)
@@ -33,12 +35,17 @@ class Extension:
         if Feature.TAILS in possible:
             runner_v2.accept_tails(runner)
 
+    def stencil_measure_masks(self, quoted: list[int]) -> None:
+        runner, version = self.model_runner, runners.version_of(self.model_runner) or ""
+        self._stencil_ruled_out = self._stencil_ruled_out or RuledOut(runner, version, quoted)
+
     def stencil_mask_logits(self) -> None:
         self._stencil_logits = self._stencil_logits or LateLogits(self.model_runner)
 
 
 SURVEY = Extension.stencil_survey.__name__
 ATTACH = Extension.stencil_attach.__name__
+MEASURE_MASKS = Extension.stencil_measure_masks.__name__
 MASK_LOGITS = Extension.stencil_mask_logits.__name__
 
 

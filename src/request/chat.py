@@ -221,6 +221,8 @@ class ChatFields(Fields):
     # As in vLLM, but that continuing a message turns the generation prompt off by itself.
     add_generation_prompt: Boolean | None = None
     continue_final_message: Boolean = False
+    # Whether the prompt gets tools and a schema's descriptions that it would otherwise lack.
+    add_descriptions: Boolean | None = None
 
     @property
     def must_call(self) -> bool:

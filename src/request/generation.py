@@ -23,6 +23,7 @@ OPTIONAL_OUTPUTS = (
     "num_reasoning_tokens",
     "stop_reason",
     "token_ids",
+    "confidence",
 )
 # These describe the prompt, so only one response has them. "prompt_logprobs" is another.
 PROMPT_OUTPUTS = ("prompt_token_ids", "prompt_text")
@@ -75,6 +76,10 @@ class GenerationRequest:
     def shows_tokens(self) -> bool:
         """Whether the client sees the answer's tokens, with which its text then has to line up."""
         return self.sampling.logprobs is not None or "token_ids" in self.outputs
+
+    @property
+    def needs_every_logprob(self) -> bool:
+        return self.sampling.logprobs is not None or "cumulative_logprob" in self.outputs
 
     @property
     def is_raw_stream(self) -> bool:
@@ -159,6 +164,9 @@ def _conflict(request: GenerationRequest, constrained: bool) -> str | None:
         ),
         "ignore_eos: nothing may follow a whole value; drop it or the constraint": (
             constrained and sampling.ignore_eos
+        ),
+        "return_confidence: needs a constraint or tools; for free text, ask for logprobs": (
+            "confidence" in request.outputs and not constrained
         ),
         "exclude_input_in_output: cannot be false when streaming; leave it out": (
             request.stream and request.echo

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
+from triton_stencil.request.budget import BudgetFields
 from triton_stencil.request.chat import ChatFields
 from triton_stencil.request.fields import (
     FAIL_FAST,
@@ -64,7 +65,7 @@ class PromptFields(Fields):
     tracestate: Annotated[str, Field(max_length=MAX_TRACE_CHARACTERS)] = ""
 
 
-class SamplingFields(ConstraintFields, ChatFields, PromptFields):
+class SamplingFields(ConstraintFields, ChatFields, PromptFields, BudgetFields):
     """Named as in vLLM's `SamplingParams`. What is None keeps vLLM's default."""
 
     n: Annotated[Integer, Field(ge=1, le=MAX_CHOICES)] = 1
@@ -119,6 +120,7 @@ class SamplingFields(ConstraintFields, ChatFields, PromptFields):
 _NOT_FOR_VLLM = {
     *ConstraintFields.model_fields,
     *ChatFields.model_fields,
+    *BudgetFields.model_fields,
     *PromptFields.model_fields,
     *("n", "best_of", "prompt_logprobs"),
 }

@@ -6,6 +6,7 @@ import pytest
 
 from support.schemas import TOOLS, WEATHER, named, record, tool
 from support.turns import ASK, Turn, plan_tools, request_of
+from triton_stencil import compat
 from triton_stencil.chat import conversation
 from triton_stencil.chat.calls import CallReader
 from triton_stencil.chat.family import Family
@@ -39,7 +40,9 @@ def planned(family, log=print, **fields):
 
 def shown(left_out=(), **fields):
     """The request that the chat template gets."""
-    return conversation.vllm_request(request_of(**fields).sampling, left_out)
+    return compat.chat.chat_request(
+        conversation.request_fields(request_of(**fields).sampling, left_out)
+    )
 
 
 @pytest.mark.parametrize("broken", BROKEN, ids=range(len(BROKEN)))

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 from jsonschema import Draft202012Validator
 
-from support.random_schemas import random_schema, random_value
+from support.random_schemas import exactly, random_schema, random_value
 from support.schemas import record
 from support.texts import Texts, byte_vocabulary, smol_vocabulary
 from triton_stencil.constraints.closing.completer import Completer
@@ -50,13 +50,21 @@ def applied(cut, tokens):
     [
         (record(a=STRING, b=INTEGER), "", '{"a":"","b":0}'),
         (record(a=STRING, b=INTEGER), '{\n  "a": "x\\u00', '00","b":0}'),
-        (record(a={"type": ["integer", "null"]}, b={"type": "boolean"}), "", '{"a":null,"b":false}'),
+        (
+            record(a={"type": ["integer", "null"]}, b={"type": "boolean"}),
+            "",
+            '{"a":null,"b":false}',
+        ),
         ({"type": "integer", "minimum": 100, "multipleOf": 7}, "1", "05"),
         ({"enum": ["negative", "no", "neutral"]}, '"neg', 'ative"'),
         ({"type": "string", "minLength": 5, "pattern": "end$"}, '"', 'xxend"'),
         ({"type": "array", "items": INTEGER, "minItems": 3}, "[12", ",0,0]"),
         ({"type": "array", "items": INTEGER, "minItems": 3, "uniqueItems": True}, "[0", ",1,2]"),
-        ({"type": "array", "items": STRING, "minItems": 3, "uniqueItems": True}, "[", '"","0","1"]'),
+        (
+            {"type": "array", "items": STRING, "minItems": 3, "uniqueItems": True},
+            "[",
+            '"","0","1"]',
+        ),
         (
             {"properties": dict.fromkeys("abcd", INTEGER), "dependentRequired": {"a": ["d"]}},
             '{"a": 1',
@@ -92,7 +100,10 @@ def test_any_start_of_a_value_is_closed_within_any_budget_that_fits_one(seed):
             continue
         if texts.plan.withhold:
             continue
-        completer, validator = Completer(of_schema(schema), vocabulary), Draft202012Validator(schema)
+        completer, validator = (
+            Completer(of_schema(schema), vocabulary),
+            Draft202012Validator(exactly(texts.source)),
+        )
         values = [json.dumps(random_value(random), separators=(",", ":")) for _ in range(10)]
         whole = [*filter(texts.allows, values), texts.walk(random, limit=80, plain=True)]
         shortest = completer.closing(completer.start)
@@ -108,7 +119,7 @@ def test_any_start_of_a_value_is_closed_within_any_budget_that_fits_one(seed):
                     answer = bytes(tokens[: cut.kept] + cut.added)
                     assert len(answer) <= room
                     assert texts.allows(answer.decode()), (schema, text, answer)
-                    assert validator.is_valid(json.loads(answer)), (schema, answer)
+                    assert validator.is_valid(exactly(answer)), (schema, answer)
                     closed += 1
     assert closed > 100
 

@@ -1,9 +1,19 @@
 """Small random schemas that use every keyword, and values that may fit them."""
 
+import json
+from fractions import Fraction
+
 KEYS = ["a", "b", "ab", 'c"']
 SCALARS = [None, True, False, 0, 1, 2, 3, -1, 6, 0.5, -2.25, "", "a", "b", "ab", "ba", "\né"]
 PATTERNS = ["^a", "b$", "^[ab]{1,2}$", "a", "^(?!a)", "^.$"]
 TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
+
+
+def exactly(text):
+    def number(digits):
+        return int(value) if (value := Fraction(digits)).denominator == 1 else value
+
+    return json.loads(text, parse_float=number)
 
 
 def random_value(random, depth=2):

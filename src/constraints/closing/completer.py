@@ -96,7 +96,7 @@ class Completer:
         return None
 
     def _next_characters(self, state: State) -> list[str]:
-        found = set()
+        found: set[str] = set()
         for reader, *_ in state.readings:
             assert isinstance(reader, tuple)
             for group in reader[0].alphabet:
@@ -151,7 +151,9 @@ def _is_banned(guard: Guard | None, text: str) -> bool:
 def _as_lark(constraint: Constraint, vocabulary: Vocabulary) -> str:
     """Also for what goes to xgrammar. Our recognizer has no lexer that could split it wrongly."""
     if constraint.kind == "structural_tag":
-        grammar = TagLanguage(read_tag(constraint.source), vocabulary, True, constraint.style).grammar
+        grammar = TagLanguage(
+            read_tag(constraint.source), vocabulary, True, constraint.style
+        ).grammar
     elif constraint.kind == "lark":
         grammar = read_lark(constraint.source, vocabulary).spelled_out()
     else:

@@ -46,8 +46,6 @@ def _incremented(parameter: int, bits: range) -> int:
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _comparison(getattr(operator, name)) for name in ("eq", "lt", "ge")},
-    "and": lambda _, left, right: left and right,
-    "or": lambda _, left, right: left or right,
     "bit_set": lambda parameter, bit: parameter >> bit & 1,
     "bit_clear": lambda parameter, bit: not parameter >> bit & 1,
     "set_bit": lambda parameter, bit: parameter | 1 << bit,
@@ -89,9 +87,15 @@ class _BodyReader(LarkFile):
         if not name:
             value = int(number) if number else range(int(low), int(high)) if low else _ALL_BITS
             return lambda _: value
-        function, operands = _FUNCTIONS[name], []
+        operands = []
         while not self.take(")"):
             operands.append(self._expression(is_field=True))
+        first, last = operands[0], operands[-1]
+        if name == "and":
+            return lambda parameter: first(parameter) and last(parameter)
+        if name == "or":
+            return lambda parameter: first(parameter) or last(parameter)
+        function = _FUNCTIONS[name]
         return lambda parameter: function(parameter, *[one(parameter) for one in operands])
 
 
@@ -106,6 +110,7 @@ class LazyRules(dict[str, Node]):
         self._sources: dict[str, str] = {}
         self._lazy: set[str] = set()
         self._written = cache(self._read)
+        self._conditional = cache(self._with_conditions)
         self._named_pattern = cache(self._pattern_of)
         self._leaves = cache(self._with_leaves)
         self._uncounted = cache(self._without_high_bounds)
@@ -133,17 +138,14 @@ class LazyRules(dict[str, Node]):
         """
         if "::" not in name:
             return self[name]
-        options = self._options(name)
-        if closing := [option for option in options if not _parametric_call(option)]:
+        if closing := self._options(name, only_closing=True):
             return tree.either(self._bound(option, name) for option in closing)
+        options = self._options(name)
         steps = [option for option in options if self._target(option, name)[1]]
         if len(steps) > 1:  # Required members are listed first.
-            last = (step for step in steps if self._may_close(self._target(step, name)[0]))
+            last = (step for step in steps if self._options(self._target(step, name)[0], True))
             options = [next(last, steps[0])]
         return tree.either(self._bound(option, name) for option in options)
-
-    def _may_close(self, name: str) -> bool:
-        return not all(map(_parametric_call, self._options(name)))
 
     def _target(self, option: Node, name: str) -> tuple[str, bool]:
         """The rule that an option goes on with, and whether its parameter is another."""
@@ -152,12 +154,18 @@ class LazyRules(dict[str, Node]):
         argument = call.argument(parameter)
         return f"{_nest(name)}{call.name}::{argument}", argument != parameter
 
-    def _options(self, name: str) -> list[Node]:
+    def _options(self, name: str, only_closing: bool = False) -> list[Node]:
         """As they are written, less those whose condition fails."""
-        body, parameter = self._written(name.partition("::")[0]), _parameter(name)
-        options = body.items if isinstance(body, tree.Either) else [body]
-        lasts = ((option, (option.children or [option])[-1]) for option in options)
-        return [o for o, last in lasts if not isinstance(last, _Condition) or last.holds(parameter)]
+        options = self._conditional(name.partition("::")[0], only_closing)
+        return [option for option, holds in options if holds(_parameter(name))]
+
+    def _with_conditions(self, name: str, only_closing: bool) -> list[tuple[Node, Expression]]:
+        body, found = self._written(name), []
+        for option in body.items if isinstance(body, tree.Either) else [body]:
+            last = (option.children or [option])[-1]
+            if not (only_closing and _parametric_call(option)):
+                found.append((option, last.holds if isinstance(last, _Condition) else _always))
+        return found
 
     def _bound(self, option: Node, name: str) -> Node:
         if name in self._lazy:
@@ -198,6 +206,10 @@ class LazyRules(dict[str, Node]):
         if isinstance(node, tree.Repeat) and (node.max_count or 0) > MAX_COUNTED:
             return tree.repeat(node.body, node.min_count, None)
         return tree.rebuild(node, self._uncounted)
+
+
+def _always(parameter: int) -> bool:
+    return True
 
 
 def _nest(name: str) -> str:

@@ -2,13 +2,12 @@
 
 import json
 import os
-from fractions import Fraction
 from random import Random
 
 import pytest
 from jsonschema import Draft202012Validator
 
-from support.random_schemas import random_schema, random_value
+from support.random_schemas import exactly, random_schema, random_value
 from support.texts import Texts
 from triton_stencil.constraints.schema import schema_checker
 from triton_stencil.errors import InvalidRequest
@@ -24,13 +23,6 @@ def inviting(schema):
         return schema
     invitation = {"patternProperties": {"^never$": {}}} if "properties" in schema else {}
     return invitation | {keyword: inviting(value) for keyword, value in schema.items()}
-
-
-def exactly(text):
-    def number(digits):
-        return int(value) if (value := Fraction(digits)).denominator == 1 else value
-
-    return json.loads(text, parse_float=number)
 
 
 def served(schema):
