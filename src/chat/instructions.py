@@ -5,6 +5,7 @@ in the prefix cache, as do the turns of one conversation.
 """
 
 import json
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import groupby
 from typing import Any
@@ -77,11 +78,17 @@ def with_instructions(messages: list[Json], text: str, habits: Habits) -> list[J
 
 def with_calls_as_text(messages: list[Json], template: Format | None, habits: Habits) -> list[Json]:
     """Earlier calls and their results, for a template that would drop them."""
+    calls = (call for message in messages for call in message.get("tool_calls", ()))
+    names = {call["id"]: call["function"]["name"] for call in calls}
     if template and not habits.shows_calls:
         messages = [_call_turn(one, template) if "tool_calls" in one else one for one in messages]
     if habits.shows_results or not any(message["role"] == "tool" for message in messages):
         return messages
-    return _merged([_result_turn(one) if one["role"] == "tool" else one for one in messages])
+    turns: list[Json] = []
+    for are_results, run in groupby(messages, lambda message: message["role"] == "tool"):
+        group = list(run)
+        turns += [_result_turn(group, names)] if are_results else group
+    return _merged(turns)
 
 
 def _call_turn(message: Json, template: Format) -> Json:
@@ -91,9 +98,13 @@ def _call_turn(message: Json, template: Format) -> Json:
     return {key: message[key] for key in message.keys() - {"tool_calls"}} | {"content": content}
 
 
-def _result_turn(message: Json) -> Json:
-    content = _joined("<tool_response>", message["content"], "</tool_response>", between="\n")
-    return {"role": "user", "content": content}
+def _result_turn(results: Iterable[Json], names: dict[str, str]) -> Json:
+    """Without the last line, a small model makes the same call again and again."""
+    lines = []
+    for result in results:
+        name = names.get(result.get("tool_call_id", ""), "A tool")
+        lines.append(_joined(f"{name} returned:", result["content"], between=" "))
+    return {"role": "user", "content": _joined(*lines, "Use this to answer.", between="\n")}
 
 
 def _merged(messages: list[Json]) -> list[Json]:

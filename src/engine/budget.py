@@ -167,7 +167,7 @@ class Budget:
         is_in_answer = start is not None and cut.kept >= start and (cut.added or not cut.goes_on)
         # Ending the thoughts changes no value. It only counts if `max_tokens` was the reason.
         if self._job.closing and (is_in_answer or not cut.goes_on or self._has_run_out):
-            following = self._vocabulary.text(tokens[cut.kept : cut.kept + 1])
+            following = self._vocabulary.text(tokens[cut.kept : cut.kept + SPARE_TOKENS])
             self._edits.append(Edit(cut.kept, cut.kept + len(cut.added), following))
         tokens[cut.kept :] = cut.added
         if self._logprobs:

@@ -6,41 +6,51 @@ from triton_stencil.engine.outputs import Edit
 from triton_stencil.engine.values import Value
 from triton_stencil.matching.spelling.lexer import NUMBER_BYTES
 from triton_stencil.matching.vocabulary import Vocabulary
+from triton_stencil.matching.walker import shared_length
 
 # What a model writes before a value shows nothing of it.
 _OPENINGS = b" \t\r\n\"':,[{(="
+_CLOSERS = b'"]}'
 
 
 def closed_places(
     values: list[Value], edits: Sequence[Edit], tokens: list[int], vocabulary: Vocabulary
 ) -> dict[str, list[str]]:
-    """As JSON pointers. It leaves out what is inside a filled value, and the objects around one."""
+    """As JSON pointers. A value that holds a listed one is left out, unless it is a cut list."""
     cut: list[Value] = []
     filled: list[Value] = []
     for edit in edits:
-        for value in values:
-            if value.first > edit.end or value.last < edit.start:
-                continue
-            own = vocabulary.text(tokens[value.first : edit.start]).strip(_OPENINGS)
+        touched = [
+            value for value in values if value.first <= edit.end and value.last >= edit.start
+        ]
+        begun = [value for value in touched if value.first < edit.start]
+        whole = _ended_anyway(begun, vocabulary.text(tokens[edit.start : edit.end]), edit.following)
+        for value in (value for value in touched if value not in whole):
             is_ours = value.last < edit.end or edit.end == len(tokens)
-            if is_ours and not own:
-                filled += [] if filled and _holds(filled[-1], value) else [value]
-            elif value.first < edit.start and not _had_ended(value, edit.following):
+            if is_ours and not vocabulary.text(tokens[value.first : edit.start]).strip(_OPENINGS):
+                filled.append(value)
+            elif value.first < edit.start:
                 cut.append(value)
-    listed = cut + filled
-    cut = [v for v in cut if v.kind != "object" or not any(_holds(v, one) for one in listed)]
-    if not (cut or filled):  # Further calls may be missing, or more thoughts.
-        return {"cut": [""], "filled": []}
-    pointers = ([value.pointer for value in values] for values in (cut, filled))
-    return dict(zip(("cut", "filled"), (list(dict.fromkeys(p)) for p in pointers), strict=True))
+    pointers = (value.pointer for value in cut + filled)
+    holders = {pointer[:end] for pointer in pointers for end, c in enumerate(pointer) if c == "/"}
+    cut = [value for value in cut if value.kind == "array" or value.pointer not in holders]
+    places = {
+        "cut": list(dict.fromkeys(value.pointer for value in cut)),
+        "filled": [value.pointer for value in filled if value.pointer not in holders],
+    }
+    # With every value whole, what is missing is further calls, or thoughts.
+    return places if cut or filled else places | {"cut": [""]}
 
 
-def _holds(outer: Value, inner: Value) -> bool:
-    return inner.pointer.startswith(f"{outer.pointer}/")
-
-
-def _had_ended(value: Value, following: bytes) -> bool:
-    """Whether the model itself had gone on to end the value there."""
-    if value.kind == "word":
-        return bool(following) and following[0] not in NUMBER_BYTES and not following[:1].isalpha()
-    return value.kind in ("string", "name") and following.startswith(b'"')
+def _ended_anyway(begun: list[Value], ours: bytes, models: bytes) -> list[Value]:
+    """Those open values that the model had gone on to end just as we did. They come outer first."""
+    ended, open_values = [], list(begun)
+    if open_values and open_values[-1].kind == "word":
+        if not models or models[0] in NUMBER_BYTES or models[:1].isalpha():
+            return []
+        ended.append(open_values.pop())
+    if open_values and open_values[-1].kind == "string" and not models.startswith(b'"'):
+        return []
+    shared = ours[: shared_length(ours, b"".join(models.split()))]
+    count = len(shared) - len(shared.lstrip(_CLOSERS))
+    return ended + open_values[max(0, len(open_values) - count) :]

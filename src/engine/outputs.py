@@ -23,7 +23,7 @@ class Edit(NamedTuple):
 
     start: int
     end: int
-    # The text of the model's token that was taken back at `start`, if one was.
+    # The start of the model's text that was taken back at `start`, if any was.
     following: bytes
 
     def before(self, position: int) -> "Edit":
@@ -59,6 +59,7 @@ async def generate(
     retraction = Retraction(list(kept)) if kept else None
     cached: int | None = None
     timing = None
+    refused: tuple[int, Any] | None = None  # A position, and the logprobs that it first had.
     while True:
         params, prompt = sampling_params(job, choice, attempt, retraction), job.prompt
         if retraction:
@@ -71,7 +72,11 @@ async def generate(
                     cached, timing = output.num_cached_tokens or 0, output.metrics
                 tokens += new.token_ids
                 logprobs += new.logprobs or ()
+                if refused and len(logprobs) > refused[0]:
+                    logprobs[refused[0]], refused = refused[1], None
                 if retraction := retracted(tokens, new.stop_reason):
+                    if _keeps_score(job, retraction):
+                        refused = len(retraction.kept), logprobs[-1]
                     del tokens[len(retraction.kept) :], logprobs[len(retraction.kept) :]
                     continue
                 end = len(tokens)
@@ -93,6 +98,13 @@ async def generate(
                 sent = end
         if retraction is None:
             return
+
+
+def _keeps_score(job: Job, retraction: Retraction) -> bool:
+    """A token that only meant to end a number shows how much the model wanted more digits."""
+    request = job.request
+    is_scored = "confidence" in request.outputs and not request.needs_every_logprob
+    return is_scored and not retraction.taken_back
 
 
 async def from_engine(

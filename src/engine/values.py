@@ -24,7 +24,7 @@ Kind = Literal["object", "array", "string", "word", "text", "name"]
 _LEXEME = re.compile(r'"(?:\\.|[^"\\])*+"?|[][{}]|[^][{}\s,:"]+')
 
 
-@dataclass
+@dataclass(eq=False)
 class Value:
     """A "word" is a number, true, false or null, a "text" is not JSON, and a "name" is a tool's."""
 

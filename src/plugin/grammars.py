@@ -134,6 +134,8 @@ class RequestGrammar:
         matcher = self.matcher
         if self.plan.is_choice or not (matcher.tokens and matcher.forced_tokens()):
             return False
+        if self.json and self.json.intent.ends_number:
+            return True
         if self.json and self.json.transcript.position.in_value:
             text, is_in_string = matcher.forced_bytes(), self.json.transcript.position.escape == b""
             return is_in_string and text.startswith(b'"') and not text.startswith(b'":')

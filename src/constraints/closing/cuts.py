@@ -12,6 +12,7 @@ from triton_stencil.matching.vocabulary import Vocabulary
 # Closings of one answer mostly end alike, so long ones are spelled in chunks from their end.
 SPELLED_AT_ONCE = 256
 _PUNCTUATION = re.compile(r"""[\s"',:{}\[\]()]+""")
+_ENDS_MEMBER = re.compile(r'"?[\]}]+,')
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
@@ -46,13 +47,18 @@ class Cutter:
         return None
 
     def at_limit(self, floor: int, room: int, may_go_on: bool) -> Cut | None:
+        """With `may_go_on`, the model is left to write required values if there can be room."""
         if (latest := self.latest(floor, room)) is None:
             return None
         lowest = max(floor, latest.kept - SPARE_TOKENS)
         best = self._tidiest(lowest, latest.kept, room)
         if may_go_on and best == latest.kept and (early := self._making_room(lowest, latest)):
             return early
-        return self._within(best, room)
+        cut, closing = self._within(best, room), self._closing(best) or ""
+        ending = _ENDS_MEMBER.match(closing)
+        if may_go_on and ending and cut and cut.kept + len(cut.added) < room - 1:
+            return Cut(best, self._spell(ending[0]), goes_on=True)
+        return cut
 
     def out_of_loop(self, floor: int, room: int, start: int, period: int) -> Cut | None:
         """For an answer whose tokens repeat from `start` on. One round of them is kept."""
