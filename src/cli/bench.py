@@ -79,7 +79,9 @@ def run(arguments: argparse.Namespace) -> int:
             raise SetupError(f"there is no folder {path.parent} to write {path.name} in")
     from triton_stencil.bench.model import Model  # It takes seconds to import vLLM.
 
-    model = Model(arguments.model, arguments.engine)
+    # A peer cannot add descriptions, and only equal prompts give a measure of speed.
+    own = {"add_descriptions": False} | (arguments.engine.get(servers.PRODUCT) or {})
+    model = Model(arguments.model, arguments.engine | {servers.PRODUCT: own})
     figures = Figures.for_engine(model.engine)
     for path in arguments.saved:
         figures.merge(path)

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from triton_stencil.launch import processes, triton
+from triton_stencil.protocol import Feature
 
 EXAMPLE_SCHEMA = {
     "type": "object",
@@ -14,7 +15,7 @@ EXAMPLE_SCHEMA = {
     "required": ["city", "coastal"],
 }
 EXAMPLE = {
-    "text_input": "The capital of Portugal, as JSON:",
+    "text_input": "Lisbon is a city on the coast. As JSON:",
     "stream": True,
     "guided_json": json.dumps(EXAMPLE_SCHEMA),
 }
@@ -28,7 +29,8 @@ def summary(url: str, addresses: dict[str, str]) -> str:
         names = ", ".join(dict.fromkeys([*facts["names"], name]))
         rows.append(("Model", f"{names} ({facts['max_model_len']:,} tokens of context)"))
         rows.append(("  Family", facts["family"] or "none: it only embeds"))
-        rows.append(("  Speed-ups", ", ".join(facts["features"]) or "none; the log says why"))
+        speed_ups = [feature for feature in facts["features"] if feature != Feature.CONFIDENCE]
+        rows.append(("  Speed-ups", ", ".join(speed_ups) or "none; the log says why"))
     lines = ["", "Stencil is ready.", "", *(f"  {title:<13} {text}" for title, text in rows), ""]
     if generating := [name for name, facts in models.items() if facts["family"]]:
         path = f"v2/models/{generating[0]}/generate_stream"

@@ -12,15 +12,19 @@ from typing import Any, Literal
 
 from triton_stencil.chat.calls import text_of
 from triton_stencil.chat.family import Family
+from triton_stencil.constraints.schema.notations import spellings
 from triton_stencil.engine.job import Job
 from triton_stencil.engine.reader import TokenReader
 from triton_stencil.engine.thought_track import ThoughtTrack
+from triton_stencil.matching.vocabulary import Vocabulary
 from triton_stencil.request.spellings import ConstraintSpec
 from triton_stencil.request.tools import flat_name
 
 Path = tuple[str | int, ...]
 Kind = Literal["object", "array", "string", "word", "text", "name"]
 
+# How much of a value is looked for in how many of its tokens.
+SOUGHT_CHARACTERS, SOUGHT_TOKENS = 3, 12
 _LEXEME = re.compile(r'"(?:\\.|[^"\\])*+"?|[][{}]|[^][{}\s,:"]+')
 
 
@@ -90,12 +94,26 @@ def values_of(job: Job, family: Family, tokens: list[int]) -> list[Value]:
             calls[entry["index"]][1].add(text_of(entry), at, silent_from)
         if delta.text or any(map(text_of, delta.tool_calls)):
             silent_from = at + 1
-    if calls:
-        return [value for call in calls for value in _of_call(job, *call)]
     spec = job.request.spec
-    if spec and spec.constraint.kind == "json":
-        return list(_of_json(content, (), spec))
-    return [Value("text", (), (), spec, start, len(tokens), "".join(content.pieces))]
+    if calls:
+        values = [value for call in calls for value in _of_call(job, *call)]
+    elif spec and spec.constraint.kind == "json":
+        values = list(_of_json(content, (), spec))
+    else:
+        return [Value("text", (), (), spec, start, len(tokens), "".join(content.pieces))]
+    for value in values:
+        if value.kind in ("string", "word") and value.first > start:
+            value.first -= _begins_a_token_earlier(value, tokens, family.vocabulary)
+    return values
+
+
+def _begins_a_token_earlier(value: Value, tokens: list[int], vocabulary: Vocabulary) -> bool:
+    """A notation's reader may give out a key only when it sees the first token of the value."""
+    body = json.loads(value.text) if value.kind == "string" else value.text
+    starts = [one[:SOUGHT_CHARACTERS].encode() for one in spellings(body)]
+    own = vocabulary.text(tokens[value.first : min(value.last + 1, value.first + SOUGHT_TOKENS)])
+    with_earlier = vocabulary.tokens[tokens[value.first - 1]] + own
+    return any(one in with_earlier for one in starts) and not any(one in own for one in starts)
 
 
 def _name(entry: dict[str, Any], first: int, last: int) -> Value:

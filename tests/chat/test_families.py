@@ -14,7 +14,14 @@ from support.models import tiny_mistral
 from support.schemas import named, record, tool
 from support.turns import ASK, Turn, config, vocabulary_of
 from triton_stencil import compat
+from triton_stencil.chat.call_writer import write_calls
 from triton_stencil.chat.family import Family
+from triton_stencil.constraints.closing.completer import Completer
+from triton_stencil.constraints.closing.cuts import Cutter
+from triton_stencil.engine.closed import closed_places
+from triton_stencil.engine.outputs import Edit
+from triton_stencil.engine.thought_track import ThoughtTrack
+from triton_stencil.engine.values import values_of
 from triton_stencil.errors import InvalidRequest
 
 THOUGHTS = 'The user wants {"a": 1}, so\n\nI call save.'
@@ -197,6 +204,52 @@ def test_a_named_call_without_thoughts(model):
     message = model.message(calls=[("save", FIRST)], thoughts="")
     turn, text = model.turn(message, TOOLS, tool_choice=named("save"), reasoning_effort="none")
     assert turn.written(text.rstrip()) == ("", "", [("save", FIRST)])
+
+
+def test_calls_that_we_write_are_in_the_enforced_format(model):
+    calls = [("save", FIRST), ("save_all", {})][: 1 + model.row.parallel]
+    message = model.message(calls=calls, thoughts="")
+    turn, _ = model.turn(message, TOOLS, tool_choice="required", reasoning_effort="none")
+    text = write_calls(model.family.call_format.only_calls, calls)
+    assert turn.written(text)[2] == calls
+
+
+def test_a_call_is_closed_within_any_budget_and_its_places_are_named(model):
+    turn, text = model.turn(model.message(calls=[("save", FIRST)]), TOOLS, tool_choice="required")
+    vocabulary, tokens = model.family.vocabulary, turn.tokens(text)
+    track = ThoughtTrack(turn.job.thinking, vocabulary)
+    track.read(tokens)
+    thoughts, tokens = tokens[: track.answer_start], tokens[track.answer_start :]
+    cutter, named_places = Cutter(Completer(turn.constraint, vocabulary), vocabulary), set()
+    for room in range(len(tokens) // 2, len(tokens) - 1, 5):
+        cutter.read(tokens[:room])
+        cut = cutter.at_limit(0, room, may_go_on=False)
+        closed = thoughts + tokens[: cut.kept] + cut.added
+        assert len(closed) <= len(thoughts) + room
+        ((name, arguments),) = turn.read(closed)[2]
+        start, following = len(thoughts) + cut.kept, vocabulary.text(tokens[cut.kept : room])
+        values = values_of(turn.job, model.family, closed)
+        places = closed_places(values, [Edit(start, len(closed), following)], closed, vocabulary)
+        pointers = places["cut"] + places["filled"]
+        for key, value in arguments.items():
+            is_named = any(one.startswith(f"/0/arguments/{key}") for one in pointers)
+            assert is_named or (name, value) == ("save", FIRST[key]), (key, arguments, places)
+        named_places.update(pointers)
+    assert len(named_places) > 2
+
+
+def test_each_argument_is_traced_to_its_tokens(model):
+    turn, text = model.turn(model.message(calls=[("save", FIRST)]), TOOLS)
+    tokens = turn.tokens(text)
+    written = {
+        value.pointer: model.family.vocabulary.text(tokens[value.first : value.last + 1]).decode()
+        for value in values_of(turn.job, model.family, tokens)
+    }
+    assert "save" in written["/0/name"] and "I call" not in written["/0/name"]
+    wanted = {"code": "007", "mode": "a b", "urgent": "rue", "places/1/floor": "3"}
+    for path, part in wanted.items():
+        own = written[f"/0/arguments/{path}"]
+        assert [one for one in wanted.values() if one in own.replace('true">', "")] == [part], own
 
 
 SUMS = 'start: sum\nsum: INT | "(" sum "+" sum ")"\n%import common.INT\n%ignore " "'

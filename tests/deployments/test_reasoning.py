@@ -25,6 +25,7 @@ def server(deploy, tmp_path_factory):
     settings = tiny_llama(folder, thinks=True) | {"reasoning_parser": "qwen3"}
     (folder / "generation_config.json").write_text('{"do_sample": true, "top_k": 1}')
     settings["override_generation_config"] = {"max_new_tokens": 200}
+    settings["stencil"] = {"thinking_token_budget": 40, "on_limit": "close"}
     with deploy("thinker", settings) as running:
         yield running
 
@@ -118,3 +119,42 @@ def test_calls_from_bls_to_a_decoupled_model(server, repository):
     )
     with server.loaded("relay") as relay:
         assert relay.generate("Hello there")["text_output"].startswith("Hello there")
+
+
+# It begins its thoughts and never ends them.
+BROODING = {"logit_bias": {LETTER_A: 100}, "temperature": 0, "chat_template_kwargs": {"open": 1}}
+
+
+@pytest.mark.parametrize("budget", [0, 5])
+def test_a_budget_ends_the_thoughts_and_the_answer_follows(server, budget):
+    answer = server.chat("Hi", guided_json=TICKET, thinking_token_budget=budget, **BROODING)
+    assert (answer["reasoning"], answer["finish_reason"]) == ("a" * budget, "stop")
+    jsonschema.validate(json.loads(answer["text_output"]), TICKET)
+    chunks = server.responses(
+        None,
+        BROODING | {"messages": HI, "thinking_token_budget": budget, "max_tokens": 9},
+        stream=True,
+    )
+    texts = ["".join(chunk[name][0] for chunk in chunks) for name in ("reasoning", "text_output")]
+    assert texts == ["a" * budget, "a" * (8 - budget)]
+
+
+def test_thoughts_within_their_budget_are_untouched(server):
+    answer = server.chat("Hi", guided_choice=["b"], thinking_token_budget=1, **THOUGHTFUL)
+    assert (answer["reasoning"], answer["text_output"]) == ("a", "b")
+
+
+def test_model_json_sets_the_budgets_and_a_request_overrides_them(server):
+    assert server.chat("Hi", guided_choice=["b"], **BROODING)["reasoning"] == "a" * 40
+    for limit in (40, 70):
+        sampling = BROODING | {"thinking_token_budget": -1, "max_tokens": limit}
+        answer = server.chat("Hi", guided_json=TICKET, **sampling)
+        assert answer["reasoning"] and answer["finish_reason"] == "length"
+        jsonschema.validate(json.loads(answer["text_output"]), TICKET)
+    assert server.chat("Hi", guided_json=TICKET, on_limit="cut", **sampling)["text_output"] == ""
+
+
+def test_a_loop_in_the_thoughts_ends_them(server):
+    loops = {"repetition_detection": {"max_pattern_size": 2, "min_count": 6}}
+    answer = server.chat("Hi", guided_choice=["b", "c"], **BROODING, **loops)
+    assert (answer["reasoning"], answer["finish_reason"]) == ("a", "stop")

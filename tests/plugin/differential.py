@@ -49,6 +49,7 @@ from support.server import GPU_SHARE, MODEL, ON_GPU
 from triton_stencil.bench.workloads import read_workloads
 from triton_stencil.drafts.drafter import Draft
 from triton_stencil.launch.triton import ENGINE_DEFAULTS
+from triton_stencil.protocol import FORCED, RULED_OUT, RULED_OUT_UNQUOTED
 
 # Tells a pipeline's workers what to emulate. Each is spawned, and so imports this file first.
 WORKERS = "DIFFERENTIAL_WORKERS"
@@ -109,6 +110,7 @@ class Setup:
         if self.speculative or not self.is_exact:
             sampling["temperature"] = 0
         refused = ("logit_bias", "top_k") if self.speculative else ()
+        refused += () if self.is_exact else ("confidence",)  # It needs the usual `logprobs_mode`.
         return {key: value for key, value in sampling.items() if key not in refused}
 
     def plain_side(self, sampling):
@@ -221,7 +223,9 @@ class Stencil(Engine):
 
         question = self.questions[id]
         text = self.llm.tokenizer.decode(question.prompt)
-        inputs = {"text_input": text, "sampling_parameters": json.dumps(question.sampling)}
+        sampling = dict(question.sampling)
+        inputs = {"text_input": text, "return_confidence": sampling.pop("confidence", False)}
+        inputs["sampling_parameters"] = json.dumps(sampling)
         request = parse_request(inputs, "", JsonStyle())
         plan = request.spec and plan_constraint(request.spec.constraint, self.scheduler.vocabulary)
         words = BadWords.of(request.sampling.bad_words or [], self.llm.tokenizer)
@@ -373,15 +377,17 @@ class Comparison:
     # For each answer that left the plain one, how much lower plain decoding ranked its token.
     ties: list[float] = field(default_factory=list)
 
-    def add(self, plain, fast):
+    def add(self, plain, fast, is_scored):
         pairs = list(zip(plain.tokens, fast.tokens, strict=False))
         same = next((n for n, (want, got) in enumerate(pairs) if want != got), len(pairs))
         self.tokens_compared += same
         for n, token in enumerate(fast.tokens[:same] if fast.logprobs else ()):
-            want, got = plain.logprobs[n][token], fast.logprobs[n][token]
-            self.logprob_error = max(self.logprob_error, round(abs(want - got), 5))
-            if not math.isclose(want, got, abs_tol=TOLERANCE[self.dtype]):
-                self.problems.append(f"logprob of {token}: {got}, not {want}")
+            figures = (RULED_OUT, RULED_OUT_UNQUOTED) if is_scored else ()
+            for key in () if FORCED in fast.logprobs[n] else (token, *figures):
+                want, got = plain.logprobs[n][key], fast.logprobs[n][key]
+                self.logprob_error = max(self.logprob_error, round(abs(want - got), 5))
+                if not math.isclose(want, got, abs_tol=TOLERANCE[self.dtype]):
+                    self.problems.append(f"logprob of {key}: {got}, not {want}")
         if same < len(pairs) and self.dtype != "float32":
             ranked, (want, got) = plain.logprobs[same], pairs[same]
             self.ties.append(round(ranked[want] - ranked.get(got, -math.inf), 5))
@@ -402,10 +408,11 @@ def judge(setup, run, records):
             longest = max(longest, steps)
             sides.add(side.side)
             for plain, (question, fast) in zip(answers, part, strict=True):
-                if "logprobs" in question.sampling and len(fast.logprobs) != len(fast.tokens):
+                has_logprobs = question.sampling.keys() & {"logprobs", "confidence"}
+                if has_logprobs and len(fast.logprobs) != len(fast.tokens):
                     comparison.problems.append("not every token has a logprob")
                 else:
-                    comparison.add(Answer(*plain), fast)
+                    comparison.add(Answer(*plain), fast, "confidence" in question.sampling)
         plain_steps += longest
     result = {"against": sorted(sides), "plain": plain_steps, "fast": run.counters["model_steps"]}
     result |= {name: run.counters[name] for name in ("tokens_jumped", "drafts_accepted")}

@@ -13,7 +13,7 @@ from support.server import ON_GPU
 SCRIPT = Path(__file__).with_name("differential.py")
 # ci/differential.sh runs every scenario in every set-up. The first one here has them all, so the
 # others find their plain answers recorded.
-SOME = ["schema", "copied values", "cached answers"]
+SOME = ["schema", "copied values", "cached answers", "confidence"]
 SETUPS = [
     ["v1", "sync"],
     ["v1", "async", *SOME, "ended numbers", "logprobs", "neighbours", "cancellation", "forks"],
@@ -47,7 +47,7 @@ def test_same_answers_in_fewer_steps(setup, records):
     assert all(result["fast"] <= result["plain"] for result in results.values())
     if "forks" in results:
         assert results["forks"]["forked"]
-    for name in ("copied values", "cached answers"):
+    for name in ("copied values", "cached answers", "confidence"):
         assert results[name]["tokens_jumped"]
         assert results[name]["drafts_accepted"]
     if setup[0] == "v1":

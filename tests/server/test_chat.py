@@ -168,3 +168,54 @@ def test_the_final_message_is_continued(server):
     )
     assert answer["text_output"] == server.text(prompt + "One, two,", **sampling)
     assert "three" in answer["text_output"]
+
+
+def prompt_of(server, messages, **sampling):
+    sampling |= {"messages": messages, "max_tokens": 1}
+    answer = server.generate(None, sampling, return_prompt_text=True, return_finish_reason=True)
+    return answer["prompt_text"]
+
+
+def test_tools_and_earlier_calls_reach_a_template_that_drops_them(server):
+    function = {"name": "get_weather", "arguments": '{"city":"Oslo","days":1}'}
+    messages = [
+        *CONVERSATION,
+        {"role": "assistant", "tool_calls": [{"id": "a", "function": function}]},
+        {"role": "tool", "tool_call_id": "a", "content": "Snow"},
+    ]
+    first, later = (prompt_of(server, some, tools=TOOLS) for some in (CONVERSATION, messages))
+    assert first.startswith('<|im_start|>system\nBe brief.\n\nTools:\n{"name": "get_weather"}\n')
+    assert later.removeprefix(first).startswith(
+        '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Oslo", "days": 1}}\n'
+        "</tool_call><|im_end|>\n<|im_start|>user\nget_weather returned: Snow\n"
+    )
+    bare = prompt_of(server, CONVERSATION)
+    assert prompt_of(server, CONVERSATION, tools=TOOLS, add_descriptions=False) == bare
+    assert prompt_of(server, CONVERSATION, tools=TOOLS, tool_choice="none") == bare
+
+
+def test_a_description_reaches_the_model_in_chat_only(server):
+    schema = record(word={"type": "string", "description": 'Always the word "tulip".'})
+    answers = [
+        server.chat("Hi", guided_json=schema, temperature=0, max_tokens=40, add_descriptions=flag)
+        for flag in (True, False)
+    ]
+    assert ["tulip" in answer["text_output"] for answer in answers] == [True, False]
+    raw = server.generate(
+        "Hi", {"guided_json": schema | {"const": {"word": ""}}}, return_prompt_text=True
+    )
+    assert raw["prompt_text"] == "Hi"
+    assert prompt_of(server, CONVERSATION, guided_json=TICKET) == prompt_of(server, CONVERSATION)
+
+
+def test_descriptions_that_overflow_the_context(server):
+    schema = record(word={"const": 1, "description": "Very long. " * 1000})
+    assert server.chat("Hi", guided_json=schema)["text_output"] == '{"word": 1}'
+    assert server.chat("Hi", tools=[tool("a", schema)], tool_choice=named("a"))["tool_calls"]
+    with pytest.raises(Refused, match="context length"):
+        server.chat("Hi", tools=[tool("a", schema)])
+
+
+def test_a_bad_schema_with_descriptions_is_refused_as_any_other(server):
+    with pytest.raises(Refused, match=r"^INVALID_ARG: guided_json"):
+        server.chat("Hi", guided_json={"description": "A", "properties": 3, "required": 1})

@@ -4,8 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "samples"
 
@@ -42,12 +40,32 @@ def test_perf_analyzer(server):
     assert server.metric("stencil:requests_total", outcome="INVALID_ARG") == refused
 
 
-@pytest.mark.parametrize("source", ["greeting", "README"])
-def test_request_to_paste(server, source):
-    text = (server.log if source == "greeting" else ROOT / "README.md").read_text()
+def pasted(text, default, address):
     command = re.search(r"(?ms)^curl .*?}'$", text)[0]
-    events = output_of("sh", "-c", command.replace("127.0.0.1:8000", server.address("http")))
+    return output_of("sh", "-c", command.replace(default, address))
+
+
+def test_the_greetings_request(server):
+    events = pasted(server.log.read_text(), "127.0.0.1:8000", server.address("http"))
     assert list(json.loads(streamed_text(events))) == ["city", "coastal"]
+
+
+def test_the_readmes_request(server):
+    reply = pasted((ROOT / "README.md").read_text(), "127.0.0.1:9000", server.address("gateway"))
+    answer = json.loads(json.loads(reply)["choices"][0]["message"]["content"])
+    assert answer == {"city": "Lisbon", "country": "Portugal"}
+
+
+def test_budgets_and_confidence(server):
+    sample = SAMPLES / "budgets_and_confidence.py"
+    story, finish, order, *fields = output_of(
+        sys.executable, sample, server.address("gateway")
+    ).splitlines()
+    assert list(json.loads(story.removeprefix("answer:"))) == ["story", "happy_ending"]
+    assert finish.startswith("finish: length {'cut': ['/story']")
+    assert [line.split(":")[0] for line in fields] == list(
+        json.loads(order.removeprefix("answer:"))
+    )
 
 
 def test_tool_call(server):

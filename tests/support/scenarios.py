@@ -76,6 +76,7 @@ SCENARIOS = {
     "max_tokens": [ticket(max_tokens=limit) for limit in (1, 2, 3, 9, 12)],
     "context limit": [ticket(padded(free)) for free in (1, 3, 10)],
     "logprobs": [ticket(logprobs=2), person(logprobs=1), ticket()],
+    "confidence": [person(confidence=True), ticket(confidence=True), ticket(logprobs=1)],
     "chunked prefill": [ticket(LONG_PROMPT, temperature=1, seed=4), ticket(LONG_PROMPT)],
     "prefix cache": [ticket(padded(CONTEXT - BLOCK + 2))] * 2,
     # Each answer crosses the end of the first block, after jumps and drafts. See FOLLOWED_UP.

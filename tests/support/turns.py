@@ -60,6 +60,8 @@ class Turn:
         )
         transcript = plan and compile_transcript(plan, vocabulary)
         self.job = Job(request, None, plan, thinking, call_plan, new_transcript=transcript)
+        spec = call_plan.spec if call_plan else request.spec
+        self.constraint = spec and spec.constraint
         self._new_parser = plan and compile_plan(plan, vocabulary)
 
     def tokens(self, text):
