@@ -1,4 +1,4 @@
-"""The labelled traffic that docs/performance.md describes, and how its answers are scored."""
+"""The labelled traffic that docs/accuracy.md describes, and how its answers are scored."""
 
 import gzip
 import json

@@ -94,11 +94,14 @@ class Budget:
             return length
         if not (job.streams or job.request.sampling.stop):
             return 0
-        room = job.token_limit - SPARE_TOKENS
+        room, sampling = job.token_limit - SPARE_TOKENS, job.request.sampling
+        if sampling.detects_loops and sampling.repetition_detection:
+            # Somewhere in a whole round, a list can end without an item being filled in.
+            length -= sampling.repetition_detection.in_last_round(self._tokens)
         if length + job.closing.shortest + FAR_TOKENS <= room:
             return length
         cut = await self._cut_answer("latest", room) or self._cut_thoughts(room)
-        return cut.kept if cut else 0
+        return min(length, cut.kept) if cut else 0
 
     async def _cut_after(self, output: Output) -> Cut | None:
         job, most = self._job, self._job.request.sampling.max_thoughts

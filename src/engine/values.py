@@ -104,11 +104,15 @@ def values_of(job: Job, family: Family, tokens: list[int]) -> list[Value]:
     for value in values:
         if value.kind in ("string", "word") and value.first > start:
             value.first -= _begins_a_token_earlier(value, tokens, family.vocabulary)
+        last = family.vocabulary.text(tokens[value.last : value.last + 1])
+        value.last += value.kind == "word" and last[-1:].isdigit()  # Digits were not held back.
     return values
 
 
 def _begins_a_token_earlier(value: Value, tokens: list[int], vocabulary: Vocabulary) -> bool:
     """A notation's reader may give out a key only when it sees the first token of the value."""
+    if value.kind == "word" and vocabulary.tokens[tokens[value.first - 1]].isspace():
+        return True  # With a bare space the model has chosen a number.
     body = json.loads(value.text) if value.kind == "string" else value.text
     starts = [one[:SOUGHT_CHARACTERS].encode() for one in spellings(body)]
     own = vocabulary.text(tokens[value.first : min(value.last + 1, value.first + SOUGHT_TOKENS)])

@@ -134,7 +134,7 @@ class RequestGrammar:
         matcher = self.matcher
         if self.plan.is_choice or not (matcher.tokens and matcher.forced_tokens()):
             return False
-        if self.json and self.json.intent.ends_number:
+        if self.json and self.json.transcript.position.number:
             return True
         if self.json and self.json.transcript.position.in_value:
             text, is_in_string = matcher.forced_bytes(), self.json.transcript.position.escape == b""

@@ -1,5 +1,6 @@
 """The parameters that bound what an answer may cost. model.json can give each a default."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -30,16 +31,22 @@ class RepetitionDetection(Fields):
 
     def loop_in(self, tokens: list[int]) -> tuple[int, int]:
         """Where the loop begins that vLLM has found at the end of these tokens, and its period."""
+        runs = self._runs(tokens)
+        length, period = next(run for run in runs if run[0] >= run[1] * self.min_count)
+        return len(tokens) - length, period
 
-        def start_of(period: int) -> int:
+    def in_last_round(self, tokens: list[int]) -> int:
+        """How many of the last tokens are in a round that would complete a loop."""
+        rounds = self.min_count - 1
+        return max(0, *(length - period * rounds for length, period in self._runs(tokens)))
+
+    def _runs(self, tokens: list[int]) -> Iterator[tuple[int, int]]:
+        """For each period: how many of the last tokens repeat with it, and the period."""
+        for period in range(max(1, self.min_pattern_size), self.max_pattern_size + 1):
             start = len(tokens) - period
             while start > 0 and tokens[start - 1] == tokens[start - 1 + period]:
                 start -= 1
-            return start
-
-        periods = range(max(1, self.min_pattern_size), self.max_pattern_size + 1)
-        period = next(p for p in periods if len(tokens) - start_of(p) >= p * self.min_count)
-        return start_of(period), period
+            yield len(tokens) - max(0, start), period
 
 
 class BudgetFields(Fields):

@@ -40,6 +40,6 @@ def test_an_option_that_begins_another_is_told_apart_by_what_ends_it():
 
 
 def test_a_token_that_leads_to_no_value_here_counts_for_none():
-    steps = {'["': 0.5, "[]": 0.5}, {"red": 0.8, "blue": 0.2}
+    steps = {' ["': 0.5, " []": 0.5}, {"red": 0.8, "blue": 0.2}
     shares = followed(tally_of(["red", "blue"], lead=b"["), *steps).probabilities()
     assert shares == pytest.approx([0.8, 0.2])

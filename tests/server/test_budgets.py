@@ -12,7 +12,6 @@ STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 STORY = record(
     title=STRING, story=STRING, stars=INTEGER | {"minimum": 1}, happy={"type": "boolean"}
 )
-ASK_STORY = chat("Write a long story about a cat, as JSON with a title and the story.")
 CLOSE = {"on_limit": "close", "temperature": 0}
 LOOPS = {"repetition_detection": {"max_pattern_size": 6, "min_count": 3}, "temperature": 0}
 COUNTED = {"return_finish_reason": True, "return_num_output_tokens": True}
@@ -57,18 +56,15 @@ def test_every_budget_gives_a_whole_value_and_one_that_fits_is_untouched(server,
 
 
 def test_a_long_string_is_cut_and_the_model_still_writes_the_rest(server):
-    schema = STORY | {"properties": STORY["properties"] | {"title": {"const": "Cat"}}}
-    sampling = CLOSE | {"guided_json": schema, "max_tokens": 70, "bad_words": ['."']}
-    sampling["logit_bias"] = {
-        "1002": -100,
-        "1673": -100,
-    }  # It cannot end a sentence and the string.
-    chunks = server.responses(ASK_STORY, sampling, stream=True, **COUNTED)
+    schema = record(story=STRING | {"pattern": "^[A-Za-z ,.]*$"}, happy={"type": "boolean"})
+    sampling = CLOSE | {"guided_json": schema, "max_tokens": 60}
+    prompt = chat("Tell a very long story about a cat, as JSON.")
+    chunks = server.responses(prompt, sampling, stream=True, **COUNTED)
     text, reason, tokens, closed = whole(chunks)
     assert (reason, closed) == ("length", {"cut": ["/story"], "filled": []})
-    assert len(json.loads(text)["story"]) > 80 and tokens <= 70
+    assert len(json.loads(text)["story"]) > 80 and tokens <= 60
     assert sum(bool(chunk["text_output"][0]) for chunk in chunks) > 5
-    assert server.text(ASK_STORY, **sampling) == text
+    assert server.text(prompt, **sampling) == text
 
 
 def test_a_regex_is_closed_with_a_logprob_for_each_token(server):
@@ -141,7 +137,7 @@ def test_a_loop_ends_its_value_and_the_answer_goes_on(server, looping, example, 
 
 
 def test_a_loop_without_closing(server):
-    plain = server.generate("ha " * 9 + "ha", LOOPS | {"max_tokens": 50}, **COUNTED)
+    plain = server.generate("Hi", LOOPS | {"allowed_token_ids": [81]}, **COUNTED)
     assert (plain["finish_reason"], plain["num_output_tokens"]) == ("repetition", 3)
     with pytest.raises(Refused, match=r"^INVALID_ARG: repetition_detection: .*on_limit"):
-        server.text("ha " * 9 + "ha", guided_regex="( ha)+!", **LOOPS)
+        server.text("Hi", guided_regex="(a|b)+!", logit_bias={81: 100}, **LOOPS)

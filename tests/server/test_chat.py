@@ -53,6 +53,10 @@ def test_calls_in_auto_are_held_to_their_schema_and_stream(server):
     (whole,) = server.responses(COPY_A_CALL, sampling)
     calls = json.loads(whole["tool_calls"][0])
     assert_valid_calls(calls)
+    # Too many tokens for one step, however well they are drafted.
+    long = record(code={"type": "string", "pattern": "^[0-9]{70}$"})
+    sampling |= {"tools": [tool("get_weather", long)], "max_tokens": 140}
+    calls = json.loads(server.responses(COPY_A_CALL, sampling)[0]["tool_calls"][0])
     chunks = server.responses(COPY_A_CALL, sampling, stream=True)
     deltas = [delta for chunk in chunks for delta in json.loads(chunk["tool_calls"][0])]
     assert len(deltas) > 1

@@ -30,28 +30,26 @@ def test_each_pointer_has_an_entry_and_the_answer_is_the_same(server):
 
 def test_the_figures_are_those_of_the_model_itself(server):
     """One fork has to be followed, since two of the options begin alike."""
-    prompt, options = "Q: Where is the Louvre?\nA:\n", ["Paris", "New York", "New Delhi"]
-    _, found = confidence(server, prompt, guided_choice=options)
+    prompt = "Numbers: 2 3 "
+    _, found = confidence(server, prompt, guided_choice=["4", "12", "13"])
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
 
-    def begins(text, rests):
-        """The model's probability for the tokens that begin each of these."""
+    def chances(text, digits):
         with torch.inference_mode():
             logits = model(**tokenizer(text, return_tensors="pt")).logits[0, -1]
-        starts = [[rest[:end] for end in range(1, len(rest) + 1)] for rest in rests]
-        spelled = [[tokenizer.encode(start) for start in some] for some in starts]
-        return [sum(logits.softmax(-1)[t[0]].item() for t in ts if len(t) == 1) for ts in spelled]
+        return logits.softmax(-1)[tokenizer.convert_tokens_to_ids(list(digits))].tolist()
 
-    paris, new = begins(prompt, ["Paris", "New"])
-    york, delhi = begins(prompt + "New", [" York", " Delhi"])
-    listed = shares(found[""])
-    assert 0.02 < new / (paris + new) < 0.5
-    assert listed['"Paris"'] == pytest.approx(paris / (paris + new), abs=2e-3)
-    assert listed['"New York"'] / (1 - listed['"Paris"']) == pytest.approx(
-        york / (york + delhi), abs=0.02
-    )
-    assert found[""]["ruled_out"] == pytest.approx(1 - paris - new, abs=2e-3)
+    (four, one), (two, three) = chances(prompt, "41"), chances(prompt + "1", "23")
+    fork = one / (four + one)
+    assert 0.02 < fork < 0.5, "the model must pick 4, and give the fork enough to be followed"
+    wanted = {
+        '"4"': 1 - fork,
+        '"12"': fork * two / (two + three),
+        '"13"': fork * three / (two + three),
+    }
+    assert shares(found[""]) == pytest.approx(wanted, abs=1e-3)
+    assert found[""]["ruled_out"] == pytest.approx(1 - four - one, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -89,6 +87,7 @@ def test_streamed_calls_through_the_gateway(server):
         messages=[{"role": "user", "content": "Weather in Lima for 2 days?"}],
         tools=TOOLS,
         tool_choice="required",
+        max_tokens=80,
         parallel_tool_calls=False,
         temperature=0,
         n=2,
@@ -99,7 +98,7 @@ def test_streamed_calls_through_the_gateway(server):
     assert all(hasattr(one, "confidence") == bool(one.finish_reason) for one in choices)
     found = choices[-1].confidence
     assert shares(found["/0/name"]).keys() == {'"get_weather"', '"get_time"'}
-    assert found["/0/arguments/city"]["options"][0]["value"] == "Lima"
+    assert shares(found["/0/arguments/city"]).keys() == {'"Oslo"', '"Lima"'}
 
 
 def test_logprobs_beside_it_are_as_without_it(server):

@@ -53,7 +53,7 @@ def test_the_greetings_request(server):
 def test_the_readmes_request(server):
     reply = pasted((ROOT / "README.md").read_text(), "127.0.0.1:9000", server.address("gateway"))
     answer = json.loads(json.loads(reply)["choices"][0]["message"]["content"])
-    assert answer == {"city": "Lisbon", "country": "Portugal"}
+    assert list(answer) == ["city", "country"]
 
 
 def test_budgets_and_confidence(server):

@@ -63,7 +63,7 @@ class Cutter:
     def out_of_loop(self, floor: int, room: int, start: int, period: int) -> Cut | None:
         """For an answer whose tokens repeat from `start` on. One round of them is kept."""
         lowest = max(floor, start + 1)
-        highest = min(max(floor, start + period), len(self._tokens))
+        highest = min((start if floor <= start + 1 else floor) + period, len(self._tokens))
         if not (places := [p for p in range(lowest, highest + 1) if self._within(p, room)]):
             return self.at_limit(floor, room, may_go_on=False)
         place = self._tidiest(lowest, places[-1], room)
