@@ -4,7 +4,6 @@ Run as: ./run python ci/accuracy.py traffic.jsonl.gz
 It fails if a task scores below the peer by more than chance explains.
 """
 
-import argparse
 import asyncio
 import json
 import math
@@ -13,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from traffic import Row, read_tasks, score
+from traffic import Row, argument_parser, read_tasks, score
 
 from triton_stencil.bench import clients, servers
 from triton_stencil.bench.model import Model
@@ -58,19 +57,15 @@ def report(ours: dict[str, list[float]], peers: dict[str, list[float]]) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("traffic", type=Path)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--rows", type=int, help="take only the last rows of each task")
-    parser.add_argument("--tasks", nargs="+")
+    parser = argument_parser(__doc__)
     parser.add_argument("--side", choices=[servers.PRODUCT, PEER], help="run only this server")
     parser.add_argument("--json", type=Path, help="keep the scores here, beside those that it has")
     given = parser.parse_args()
-    tasks = read_tasks(given.traffic, given.rows, given.tasks)
+    tasks = read_tasks(given.traffic, given.rows)
     saved = json.loads(given.json.read_text()) if given.json and given.json.exists() else {}
     sides = saved.setdefault(f"{given.model} {given.rows}", {})
     for name in [given.side] if given.side else [servers.PRODUCT, PEER]:
-        sides[name] = sides.get(name, {}) | asyncio.run(scores_of(name, given.model, tasks))
+        sides[name] = asyncio.run(scores_of(name, given.model, tasks))
         if given.json:
             given.json.write_text(json.dumps(saved))
     return len(sides) == 2 and report(sides[servers.PRODUCT], sides[PEER])

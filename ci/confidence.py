@@ -3,18 +3,16 @@
 Run as: ./run python ci/confidence.py traffic.jsonl.gz
 """
 
-import argparse
 import json
 import math
 import random
 import statistics
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 from live import Refused, Server, serving_model
-from traffic import Row, judge_fields, read_tasks
+from traffic import Row, argument_parser, judge_fields, read_tasks
 
 RESAMPLES = 500
 SIGNALS = ("probability", "probability * (1 - ruled_out)", "token logprobs", "their mean")
@@ -92,15 +90,10 @@ def print_row(name: str, answers: list[list[Field]]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("traffic", type=Path)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--rows", type=int, help="take only the last rows of each task")
-    parser.add_argument("--tasks", nargs="+")
-    given = parser.parse_args()
+    given = argument_parser(__doc__).parse_args()
     answers = defaultdict(list)
     with serving_model({"model": given.model}) as server, ThreadPoolExecutor(16) as threads:
-        for task, rows in read_tasks(given.traffic, given.rows, given.tasks).items():
+        for task, rows in read_tasks(given.traffic, given.rows).items():
             answers[f"`{task}`"] += threads.map(lambda row: fields_of(server, row), rows)
     answers["All"] = [answer for some in answers.values() for answer in some]
     print(f"| Task | Fields | Wrong | {' | '.join(SIGNALS)} |\n{'|---' * (3 + len(SIGNALS))}|")

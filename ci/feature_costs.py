@@ -3,16 +3,14 @@
 Run as: ./run python ci/feature_costs.py traffic.jsonl.gz
 """
 
-import argparse
 import json
 import time
 import uuid
 from collections import defaultdict
 from itertools import product
-from pathlib import Path
 
 from live import Server, serving_model
-from traffic import Row, read_tasks
+from traffic import Row, argument_parser, read_tasks
 
 LOOPS = {"max_pattern_size": 32, "min_count": 4}
 # Each feature's tasks, the parameters without it, and those with it.
@@ -62,13 +60,11 @@ def seconds(server: Server, interface: str, rows: list[Row], sides: list[dict]) 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("traffic", type=Path)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--rows", type=int, default=4, help="of each task, for each interface")
+    parser = argument_parser(__doc__)
+    parser.set_defaults(rows=4)  # For each interface.
     parser.add_argument("--only", nargs="+", default=FEATURES, choices=FEATURES)
     given = parser.parse_args()
-    tasks, size = read_tasks(given.traffic, None, None), given.rows + 1
+    tasks, size = read_tasks(given.traffic, None), given.rows + 1
     print(f"| ms without, with | {' | '.join(INTERFACES)} |\n{'|---' * (1 + len(INTERFACES))}|")
     with serving_model({"model": given.model, "block_size": 32}) as server:
         for name in given.only:

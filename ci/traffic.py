@@ -1,5 +1,6 @@
 """The labelled traffic that docs/accuracy.md describes, and how its answers are scored."""
 
+import argparse
 import gzip
 import json
 from collections import defaultdict
@@ -11,7 +12,15 @@ MAX_TOKENS = 200
 Row = dict[str, Any]
 
 
-def read_tasks(path: Path, count: int | None, names: list[str] | None) -> dict[str, list[Row]]:
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("traffic", type=Path)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--rows", type=int, help="take only this many of each task, from its end")
+    return parser
+
+
+def read_tasks(path: Path, count: int | None) -> dict[str, list[Row]]:
     """The last `count` rows of each task. The wording of prompts was chosen on the first 60.
 
     `described` is `arguments` without the system message, which has the function in it.
@@ -24,7 +33,7 @@ def read_tasks(path: Path, count: int | None, names: list[str] | None) -> dict[s
             if row["task"] == "arguments":
                 asked = [one for one in row["body"]["messages"] if one["role"] != "system"]
                 tasks["described"].append(row | {"body": row["body"] | {"messages": asked}})
-    return {name: tasks[name][-(count or 0) :] for name in names or tasks}
+    return {name: tasks[name][-(count or 0) :] for name in tasks}
 
 
 def score(row: Row, text: str, calls: list[list[str]]) -> float:

@@ -56,7 +56,8 @@ def test_vllms_private_names_stay_in_the_plugin_and_compat():
     for path in SOURCE.glob("engine/*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Attribute) and node.attr[0] == "_" and node.attr[1] != "_":
-                assert ast.unparse(node.value) == "self", (path.name, node.attr)
+                is_public = node.attr == "_replace"  # Of a named tuple.
+                assert is_public or ast.unparse(node.value) == "self", (path.name, node.attr)
 
 
 def test_the_engine_process_loads_no_compiler():

@@ -112,11 +112,11 @@ class Budget:
                 way = self._track.way_to_answer(position) or []
                 return Cut(position, way[: job.token_limit - position], goes_on=True)
             return self._cut_thoughts(job.token_limit, position) or await self._close()
-        if job.closing is None:
+        if job.closing is None or output.stop_reason == WHOLE_AT_LIMIT:
             return None
         if output.finish_reason == "repetition":
             return (self._cuts < MAX_CUTS and await self._end_loop()) or await self._close()
-        if output.finish_reason == "length" and output.stop_reason != WHOLE_AT_LIMIT:
+        if output.finish_reason == "length":
             return await self._close()
         return None
 

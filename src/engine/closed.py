@@ -38,8 +38,9 @@ def closed_places(
         "cut": list(dict.fromkeys(value.pointer for value in cut)),
         "filled": [value.pointer for value in filled if value.pointer not in holders],
     }
-    # With every value whole, what is missing is further calls, or thoughts.
-    return places if cut or filled else places | {"cut": [""]}
+    # An answer whose values are all whole may still have lost further calls.
+    was_ended = edits[-1].end == len(tokens)
+    return places | {"cut": [""]} if was_ended and not (cut or filled) else places
 
 
 def _ended_anyway(begun: list[Value], ours: bytes, models: bytes) -> list[Value]:

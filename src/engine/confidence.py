@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Any
 
 from triton_stencil import exact_json
-from triton_stencil.constraints.grammar.summary import SchemaSummary
+from triton_stencil.constraints.grammar.summary import SchemaSummary, kind_of
 from triton_stencil.engine.job import Job
 from triton_stencil.engine.options import Fork, Options, OptionTally
 from triton_stencil.engine.scores import Score
@@ -48,9 +48,10 @@ class Confidence:
 
     async def report(self, values: list[Value], explore: Explore) -> str:
         """JSON text: an object with an entry for each value's pointer."""
-        entries = await run_by_size(self._tokens, lambda: self._measure(values))
+        size = [self._tokens, *{value.spec.constraint.source for value in values if value.spec}]
+        entries = await run_by_size(size, lambda: self._measure(values))
         await self._follow_forks(explore)
-        return await run_by_size(self._tokens, lambda: self._with_options(entries))
+        return await run_by_size(size, lambda: self._with_options(entries))
 
     def _measure(self, values: list[Value]) -> dict[str, dict[str, Any]]:
         pairs = list(zip(self._tokens, self._scores, strict=True))
@@ -170,8 +171,8 @@ def _options_in(summary: SchemaSummary) -> Iterator[Any]:
         return
     if all(b.listed is not None or b.kinds <= words.keys() for b in summary.branches):
         for branch in summary.branches:
-            unlisted = [word for kind in sorted(branch.kinds) for word in words.get(kind, ())]
-            yield from filter(summary.may_be, unlisted if branch.listed is None else branch.listed)
+            options = branch.listed or [word for kind in words for word in words[kind]]
+            yield from (option for option in options if kind_of(option) in branch.kinds)
 
 
 def _log(probability: float) -> float:

@@ -27,8 +27,6 @@ ENTRY_BYTES = 4096
 # Counted in the plans' grammar text. A compiled outline takes several times as much memory.
 OUTLINE_CACHE_BYTES = 4 << 20
 SHORTEST_CACHE_BYTES = 16 << 20
-# For streams that ask how much they can send. With more streams, each sends larger pieces.
-STREAM_THREADS = 2
 THREADS = pool.QUICK_JOBS + pool.SLOW_JOBS + 4
 
 
@@ -42,7 +40,7 @@ class Plans:
         # Separate threads, so that a queue of compiles never delays a finished answer.
         self._compile_threads = ThreadPoolExecutor(THREADS, "stencil-compile")
         self._check_threads = ThreadPoolExecutor(THREADS, "stencil-check")
-        self._stream_threads = ThreadPoolExecutor(STREAM_THREADS, "stencil-stream")
+        self._cut_threads = ThreadPoolExecutor(THREADS, "stencil-cut")
         # A plan or the reason for refusing, and the entry's size.
         self._cache: LRUCache[Constraint, tuple[Plan | str, int]]
         self._cache = LRUCache(CACHE_BYTES, getsizeof=lambda entry: entry[1])
@@ -90,9 +88,8 @@ class Plans:
 
     async def cut(self, query: CutQuery) -> Cut | None:
         """None if no whole value fits. Raises `InvalidRequest` if none can be looked for."""
-        threads = self._stream_threads if query.method == "latest" else self._check_threads
         try:
-            return await _in_thread(threads, lambda: self._pool.cut(query))
+            return await _in_thread(self._cut_threads, lambda: self._pool.cut(query))
         except InvalidRequest as error:
             raise type(error)(f"on_limit: {error}") from None
 
@@ -129,7 +126,7 @@ class Plans:
         return outcome
 
     def close(self) -> None:
-        for threads in (self._compile_threads, self._check_threads, self._stream_threads):
+        for threads in (self._compile_threads, self._check_threads, self._cut_threads):
             threads.shutdown(wait=False, cancel_futures=True)
         self._pool.close()
 

@@ -26,12 +26,14 @@ class Cutter:
         # For each place, with the first bytes of a character that is not yet whole.
         self._points: list[tuple[Point, bytes]] = [(completer.start, b"")]
         self._closing = cache(self._find_closing)
+        self._fits = cache(self._closes_within)
 
     def read(self, tokens: list[int]) -> None:
         """Take the whole answer so far. Only what is new costs time."""
         if tokens[: len(self._tokens)] != self._tokens:
             del self._points[1:]
-        self._closing.cache_clear()
+            self._closing.cache_clear()
+            self._fits.cache_clear()
         self._tokens, decoder = tokens, _Utf8Decoder("replace")
         point, begun = self._points[-1]
         decoder.setstate((begun, 0))
@@ -64,7 +66,7 @@ class Cutter:
         """For an answer whose tokens repeat from `start` on. One round of them is kept."""
         lowest = max(floor, start + 1)
         highest = min((start if floor <= start + 1 else floor) + period, len(self._tokens))
-        if not (places := [p for p in range(lowest, highest + 1) if self._within(p, room)]):
+        if not (places := [p for p in range(lowest, highest + 1) if self._fits(p, room)]):
             return self.at_limit(floor, room, may_go_on=False)
         place = self._tidiest(lowest, places[-1], room)
         return self._leaving(place, self._text(start, start + period))
@@ -80,7 +82,7 @@ class Cutter:
             invents_less = len(words) < len(rival_words) and rival_words.endswith(words)
             # As in `["a", "`, which would be closed with an empty item.
             loses_nothing = len(closing) <= len(rival) and not _words(self._text(place, best))
-            if (invents_less or loses_nothing) and self._within(place, room):
+            if (invents_less or loses_nothing) and self._fits(place, room):
                 best = place
         return best
 
@@ -115,11 +117,15 @@ class Cutter:
         return [piece for part in parts for piece in ([part] if part in specials else part)]
 
     def _within(self, place: int, room: int) -> Cut | None:
+        return (
+            Cut(place, self._spell(self._closing(place) or "")) if self._fits(place, room) else None
+        )
+
+    def _closes_within(self, place: int, room: int) -> bool:
         closing = self._closing(place)
         if closing is None or len(closing) > (room - place) * self._vocabulary.longest:
-            return None
-        added = self._spell(closing)
-        return Cut(place, added) if place + len(added) <= room else None
+            return False
+        return place + len(self._spell(closing)) <= room
 
     def _find_closing(self, place: int) -> str | None:
         point, begun = self._points[place]
