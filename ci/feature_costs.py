@@ -16,7 +16,7 @@ LOOPS = {"max_pattern_size": 32, "min_count": 4}
 # Each feature's tasks, the parameters without it, and those with it.
 FEATURES = {
     "descriptions": (["described", "tools"], {"add_descriptions": False}, {}),
-    "close, not needed": (["slots", "sums"], {}, {"on_limit": "close"}),
+    "close, at 200 tokens": (["slots", "sums"], {}, {"on_limit": "close"}),
     "close, at 40 tokens": (["sums"], {"max_tokens": 40}, {"max_tokens": 40, "on_limit": "close"}),
     "repetition_detection": (["slots"], {}, {"repetition_detection": LOOPS}),
     "confidence, choices": (["intents"], {}, {"return_confidence": True}),

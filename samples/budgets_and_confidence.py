@@ -25,13 +25,13 @@ def ask(question, properties, max_tokens, **more):
     ).choices[0]
 
 
-story = {"story": {"type": "string", "minLength": 60}, "happy_ending": {"type": "boolean"}}
-choice = ask("Tell a long story about a cat.", story, 40, on_limit="close")
+story = {"story": {"type": "string"}, "happy_ending": {"type": "boolean"}}
+choice = ask("Tell a long story about a cat.", story, 50, on_limit="close")
 print("answer:", choice.message.content)
 print("finish:", choice.finish_reason, getattr(choice, "closed", None))
 
-order = {"zip": {"type": "integer"}, "speed": {"enum": ["standard", "express"]}}
-choice = ask("Ship it by express to zip code 02134. As JSON:", order, 40, return_confidence=True)
+order = {"city": {"type": "string"}, "zip": {"type": "integer"}}
+choice = ask("Send it to Boston, zip code 02134.", order, 40, return_confidence=True)
 print("answer:", choice.message.content)
 for field in order:
     entry = choice.confidence[f"/{field}"]

@@ -17,6 +17,7 @@ EXAMPLE_SCHEMA = {
 EXAMPLE = {
     "text_input": "Lisbon is a city on the coast. As JSON:",
     "stream": True,
+    "temperature": 0,
     "guided_json": json.dumps(EXAMPLE_SCHEMA),
 }
 

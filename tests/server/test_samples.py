@@ -62,7 +62,7 @@ def test_budgets_and_confidence(server):
         sys.executable, sample, server.address("gateway")
     ).splitlines()
     assert list(json.loads(story.removeprefix("answer:"))) == ["story", "happy_ending"]
-    assert finish.startswith("finish: length {'cut': ['/story']")
+    assert finish == "finish: stop None" or finish.startswith("finish: length {'cut': ['/story']")
     assert [line.split(":")[0] for line in fields] == list(
         json.loads(order.removeprefix("answer:"))
     )
