@@ -22,6 +22,7 @@ BUILT_ON = {
         Feature.FORKS,
     ),
     Feature.DRAFTS: (Feature.FORKS,),
+    Feature.CONFIDENCE: (),
 }
 
 
@@ -58,13 +59,14 @@ class Features:
         of_front_end = take_over_front_end(llm)
         obstacles: dict[str, str] = await frontend.call_core(llm, ATTACH)
         _require_constraints(obstacles.pop(Feature.CONSTRAINTS))
-        while self._untested and self._untested[0] in self._usable(obstacles):
-            await self._try(llm, self._untested.pop(0), obstacles)
+        while self._untested:
+            if (feature := self._untested.pop(0)) in self._usable(obstacles):
+                await self._try(llm, feature, obstacles)
         self.on = self._usable(obstacles)
         await frontend.call_core(llm, USE, self.on)
-        for feature, why in (of_front_end | obstacles | self._failed).items():
+        for name, why in (of_front_end | obstacles | self._failed).items():
             if why:
-                logger.info("Off: %s, because %s.", feature, why)
+                logger.info("Off: %s, because %s.", name, why)
         logger.info("On: %s.", ", ".join([Feature.CONSTRAINTS, *self.on]))
 
     def _usable(self, obstacles: dict[str, str]) -> list[str]:
@@ -80,10 +82,12 @@ class Features:
         self._failed[feature] = f"the self-test failed on vLLM {vllm.__version__}"
         # A request for logprobs does not jump. It gets its forced tokens as drafts.
         kinds = (False, True) if feature == Feature.DRAFTS else (False,)
+        is_scored = feature == Feature.CONFIDENCE
         try:
-            answers = [await self_test.answer(llm, logprobs) for logprobs in kinds]
+            answers = [await self_test.answer(llm, logprobs, is_scored) for logprobs in kinds]
         except Exception as error:
             raise SelfTestCrash from error
-        if all(self_test.agree(plain, fast) for fast in answers):
+        has_figures = not is_scored or self_test.is_measured(answers[0])
+        if has_figures and all(self_test.agree(plain, fast) for fast in answers):
             del self._failed[feature]
         await llm.reset_prefix_cache()  # A feature that failed may have left wrong KV there.

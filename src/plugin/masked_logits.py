@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from triton_stencil.matching.masks import allowed_tokens
-from triton_stencil.plugin.ruled_out import SCORED
+from triton_stencil.plugin.ruled_out import scored_in
 from triton_stencil.plugin.views import GrammarOutput
 
 # A mask is narrow if no more of its 32-bit words than this allow anything.
@@ -50,7 +50,7 @@ class LateLogits:
             return self._all_logits(states), None
         ids, bits = np.array(masks.structured_output_request_ids, object), masks.grammar_bitmask
         narrow = np.count_nonzero(bits, axis=1) <= NARROW_WORDS
-        if scored := getattr(masks, SCORED, None):  # What a mask rules out takes all the logits.
+        if scored := scored_in(masks):  # What a mask rules out takes all the logits.
             narrow &= [id not in scored for id in ids]
         tokens = allowed_tokens(np.bitwise_or.reduce(bits[narrow]))
         tokens = tokens[tokens < self._width]

@@ -6,23 +6,33 @@ the two least likely of its logprobs, and so reach Triton's side in step with th
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from itertools import accumulate
 from typing import Any
 
 import torch
+from vllm.v1.core.sched import output as vllm_output
 
 from triton_stencil.plugin.grammars import log_fault
 from triton_stencil.plugin.logprob_rows import rows_of
 from triton_stencil.plugin.views import GrammarOutput, ModelRunnerOutput
 from triton_stencil.protocol import RULED_OUT, RULED_OUT_UNQUOTED
 
-# An attribute that the scheduler adds to a step's masks: for each request to measure, its
-# number of logprobs.
-SCORED = "stencil_scored"
+
+class ScoredMasks(vllm_output.GrammarOutput):  # type: ignore[misc]
+    """A step's masks, with each request to measure and its number of logprobs."""
+
+    def __init__(self, masks: Any, scored: dict[str, int]) -> None:
+        super().__init__(**{field.name: getattr(masks, field.name) for field in fields(masks)})
+        self.scored = scored
+
+
+def scored_in(masks: GrammarOutput | None) -> dict[str, int]:
+    return masks.scored if isinstance(masks, ScoredMasks) else {}
 
 
 class RuledOut:
-    """`quoted` has the tokens that hold a double quote. A step without `SCORED` is left alone."""
+    """`quoted` has the tokens that hold a double quote. Only `ScoredMasks` are measured."""
 
     def __init__(self, runner: Any, version: str, quoted: list[int]) -> None:
         self._runner = runner
@@ -41,7 +51,7 @@ class RuledOut:
             self._mask, masker.apply_grammar_bitmask = masker.apply_grammar_bitmask, self._mask_v2
 
     def _sample_and_report(self, masks: GrammarOutput | None) -> Any:
-        self._scored = scored = getattr(masks, SCORED, {})
+        self._scored = scored = scored_in(masks)
         if scored and self._is_v1 and (step := self._runner.execute_model_state):
             with self._contained():
                 self._note_logits(step.logits, self._first_rows_v1(step.scheduler_output))

@@ -5,7 +5,7 @@ from typing import Any
 from triton_stencil.plugin.grammars import grammar_of
 from triton_stencil.plugin.jump import JumpForward, can_jump
 from triton_stencil.plugin.logprob_rows import NO_ROW, gathered, rows_of
-from triton_stencil.plugin.ruled_out import SCORED
+from triton_stencil.plugin.ruled_out import ScoredMasks
 from triton_stencil.plugin.views import GrammarOutput, ModelRunnerOutput, Request, SchedulerOutput
 from triton_stencil.protocol import Feature
 
@@ -21,9 +21,7 @@ class Scored(JumpForward):
             for request in self._scored(masks.structured_output_request_ids if masks else [])
             for row_id in [request.request_id, *self.probes_of(request, step)]
         }
-        if scored:
-            setattr(masks, SCORED, scored)
-        return masks
+        return ScoredMasks(masks, scored) if scored else masks
 
     def probes_of(self, request: Request, step: SchedulerOutput) -> list[str]:
         """The ids of the other rows that sample for it in this step."""

@@ -60,6 +60,7 @@ def test_a_missing_hook_turns_off_its_feature_by_name(engine):
 def test_only_listed_runners_and_attention_get_the_speed_ups(engine, part, feature, named):
     found = engine(tampering.obstacles_with_an_unknown, part)
     assert named in found.pop(feature)
+    assert (named in found.pop(Feature.CONFIDENCE)) == (part == "runner")
     assert not any(found.values())
 
 
@@ -102,4 +103,5 @@ def test_the_self_test_turns_off_what_differs_on_a_new_release(sabotage, off):
     assert [line.split(" on vLLM")[0] for line in warnings] == [
         f"Off: {feature}, because the self-test failed" for feature in off[:1]
     ]
+    assert Feature.CONFIDENCE in summary
     assert text.endswith("lemon chair eagle frost; lemon chair eagle frost;")
