@@ -11,7 +11,8 @@ from triton_stencil.chat.family import Family
 from triton_stencil.chat.habits import Habits
 from triton_stencil.constraints.compile import plan_constraint
 from triton_stencil.engine.defaults import Defaults
-from triton_stencil.engine.job import Job, JobMaker
+from triton_stencil.engine.job import Job
+from triton_stencil.engine.job_maker import JobMaker
 from triton_stencil.engine.settings import OwnSettings, Settings
 from triton_stencil.matching.plan import JsonStyle
 from triton_stencil.request.generation import parse_request

@@ -13,7 +13,8 @@ from functools import partial
 from typing import Any
 
 from triton_stencil.constraints.types import SPARE_TOKENS, Cut, CutQuery
-from triton_stencil.engine.job import Job, JobMaker
+from triton_stencil.engine.job import Job
+from triton_stencil.engine.job_maker import JobMaker
 from triton_stencil.engine.outputs import Edit, Output, generate
 from triton_stencil.engine.scores import FORCED_POSITION
 from triton_stencil.engine.thought_track import ThoughtTrack

@@ -17,7 +17,7 @@ from triton_stencil.engine.defaults import Defaults
 from triton_stencil.engine.delta import Delta, Emit
 from triton_stencil.engine.features import logger
 from triton_stencil.engine.generation import Generation
-from triton_stencil.engine.job import JobMaker
+from triton_stencil.engine.job_maker import JobMaker
 from triton_stencil.engine.meter import Meter
 from triton_stencil.engine.outputs import from_engine
 from triton_stencil.engine.plans import Plans

@@ -14,7 +14,8 @@ from triton_stencil.engine.budget import Budget
 from triton_stencil.engine.closed import closed_places
 from triton_stencil.engine.confidence import Confidence
 from triton_stencil.engine.delta import Delta
-from triton_stencil.engine.job import Job, JobMaker
+from triton_stencil.engine.job import Job
+from triton_stencil.engine.job_maker import JobMaker
 from triton_stencil.engine.logprobs import prompt_logprobs_text
 from triton_stencil.engine.meter import Meter
 from triton_stencil.engine.outputs import Output, generate
