@@ -21,9 +21,11 @@ AT_ONCE = 16
 PEER = "vllm"
 
 
-async def scores_of(name: str, model: str, tasks: dict[str, list[Row]]) -> dict[str, list[float]]:
+async def scores_of(
+    name: str, settings: Model, tasks: dict[str, list[Row]]
+) -> dict[str, list[float]]:
     """An error, or an answer that is cut off, scores 0."""
-    settings, places = Model(model, {}), asyncio.Semaphore(AT_ONCE)
+    places = asyncio.Semaphore(AT_ONCE)
     engine = settings.peer_settings(has_tools=True) if name == PEER else settings.engine
     with tempfile.TemporaryDirectory() as scratch:
         async with servers.started(name, engine, Path(scratch)) as server:
@@ -58,14 +60,15 @@ def report(ours: dict[str, list[float]], peers: dict[str, list[float]]) -> bool:
 
 def main() -> int:
     parser = argument_parser(__doc__)
+    parser.add_argument("--engine", type=json.loads, default={}, help="settings for both, as JSON")
     parser.add_argument("--side", choices=[servers.PRODUCT, PEER], help="run only this server")
     parser.add_argument("--json", type=Path, help="keep the scores here, beside those that it has")
     given = parser.parse_args()
-    tasks = read_tasks(given.traffic, given.rows)
+    tasks, model = read_tasks(given.traffic, given.rows), Model(given.model, given.engine)
     saved = json.loads(given.json.read_text()) if given.json and given.json.exists() else {}
-    sides = saved.setdefault(f"{given.model} {given.rows}", {})
+    sides = saved.setdefault(f"{given.model} {given.rows} {given.engine}", {})
     for name in [given.side] if given.side else [servers.PRODUCT, PEER]:
-        sides[name] = asyncio.run(scores_of(name, given.model, tasks))
+        sides[name] = asyncio.run(scores_of(name, model, tasks))
         if given.json:
             given.json.write_text(json.dumps(saved))
     return len(sides) == 2 and report(sides[servers.PRODUCT], sides[PEER])
