@@ -49,7 +49,7 @@ from support.server import GPU_SHARE, MODEL, ON_GPU
 from triton_stencil.bench.workloads import read_workloads
 from triton_stencil.drafts.drafter import Draft
 from triton_stencil.launch.triton import ENGINE_DEFAULTS
-from triton_stencil.protocol import FORCED, RULED_OUT, RULED_OUT_UNQUOTED
+from triton_stencil.protocol import RULED_OUT, RULED_OUT_UNQUOTED
 
 # Tells a pipeline's workers what to emulate. Each is spawned, and so imports this file first.
 WORKERS = "DIFFERENTIAL_WORKERS"
@@ -383,7 +383,9 @@ class Comparison:
         self.tokens_compared += same
         for n, token in enumerate(fast.tokens[:same] if fast.logprobs else ()):
             figures = (RULED_OUT, RULED_OUT_UNQUOTED) if is_scored else ()
-            for key in () if FORCED in fast.logprobs[n] else (token, *figures):
+            # The first is the token that was sampled. A forced or replaced one has no logprobs.
+            is_sampled = not is_scored or next(iter(fast.logprobs[n])) == token
+            for key in (token, *figures) if is_sampled else ():
                 want, got = plain.logprobs[n][key], fast.logprobs[n][key]
                 self.logprob_error = max(self.logprob_error, round(abs(want - got), 5))
                 if not math.isclose(want, got, abs_tol=TOLERANCE[self.dtype]):
