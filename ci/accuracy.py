@@ -61,12 +61,14 @@ def report(ours: dict[str, list[float]], peers: dict[str, list[float]]) -> bool:
 def main() -> int:
     parser = argument_parser(__doc__)
     parser.add_argument("--engine", type=json.loads, default={}, help="settings for both, as JSON")
+    parser.add_argument("--tasks", nargs="+", help="run only these")
     parser.add_argument("--side", choices=[servers.PRODUCT, PEER], help="run only this server")
     parser.add_argument("--json", type=Path, help="keep the scores here, beside those that it has")
     given = parser.parse_args()
     tasks, model = read_tasks(given.traffic, given.rows), Model(given.model, given.engine)
+    tasks = {name: tasks[name] for name in given.tasks or tasks}
     saved = json.loads(given.json.read_text()) if given.json and given.json.exists() else {}
-    sides = saved.setdefault(f"{given.model} {given.rows} {given.engine}", {})
+    sides = saved.setdefault(f"{given.model} {given.rows} {given.engine} {list(tasks)}", {})
     for name in [given.side] if given.side else [servers.PRODUCT, PEER]:
         sides[name] = asyncio.run(scores_of(name, model, tasks))
         if given.json:

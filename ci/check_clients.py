@@ -1,7 +1,7 @@
 """Extraction and a streamed tool loop through unmodified client libraries, and vLLM's benchmark.
 
-The libraries get an environment of their own, from requirements/clients.txt. The model's template
-shows it no tools, so each loop forces its first call. It may then repeat that call until
+The libraries get an environment of their own, from requirements/clients.txt. The model is too
+small to call a tool every time, so each loop forces its first call. It may repeat that call until
 `max_tokens`, which the OpenAI Agents library takes for an error, so that one asks for one call.
 
 Run as: ./run python ci/check_clients.py [NAME...]

@@ -20,7 +20,10 @@ Json = dict[str, Any]
 
 # No context holds a larger schema, so none is read for its descriptions.
 MAX_SCHEMA_CHARACTERS = 1_000_000
-_EXAMPLE = ("NAME", {"KEY": "VALUE"})
+# A small model that sees a value in capitals writes its own values in capitals.
+_EXAMPLE = ("NAME", {"key": "value"})
+# Without "in words", it makes the same call again and again. The condition lets it make another.
+_AFTER_RESULTS = "Use this to answer in words, if it is enough."
 
 
 def tools_text(tools: list[Json], template: Format | None) -> str:
@@ -99,12 +102,11 @@ def _call_turn(message: Json, template: Format) -> Json:
 
 
 def _result_turn(results: Iterable[Json], names: dict[str, str]) -> Json:
-    """Without the last line, a small model makes the same call again and again."""
     lines = []
     for result in results:
         name = names.get(result.get("tool_call_id", ""), "A tool")
         lines.append(_joined(f"{name} returned:", result["content"], between=" "))
-    return {"role": "user", "content": _joined(*lines, "Use this to answer.", between="\n")}
+    return {"role": "user", "content": _joined(*lines, _AFTER_RESULTS, between="\n")}
 
 
 def _merged(messages: list[Json]) -> list[Json]:

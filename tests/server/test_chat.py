@@ -192,6 +192,7 @@ def test_tools_and_earlier_calls_reach_a_template_that_drops_them(server):
     assert later.removeprefix(first).startswith(
         '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Oslo", "days": 1}}\n'
         "</tool_call><|im_end|>\n<|im_start|>user\nget_weather returned: Snow\n"
+        "Use this to answer in words, if it is enough.<|im_end|>"
     )
     bare = prompt_of(server, CONVERSATION)
     assert prompt_of(server, CONVERSATION, tools=TOOLS, add_descriptions=False) == bare
