@@ -103,6 +103,7 @@ TABLE = [
     Hooks(DRAFTS, "KVCacheManager", "get_blocks"),
     Hooks(DRAFTS, "Request", "cache_salt output_token_ids"),
     Hooks(DRAFTS, "GrammarOutput", "grammar_bitmask structured_output_request_ids"),
+    Hooks(DRAFTS, "GrammarOutput", "num_acceptable_drafts", since=(0, 32), dropped_in=(0, 33)),
     Hooks(DRAFTS, "ModelRunnerOutput", "logprobs req_ids sampled_token_ids"),
     Hooks(DRAFTS, "ParallelConfig", "decode_context_parallel_size enable_dbo"),
     Hooks(DRAFTS, "ParallelConfig", "prefill_context_parallel_size"),

@@ -32,6 +32,7 @@ async def answer(llm: Any, logprobs: bool, is_scored: bool = False) -> Any:
         temperature=0,
         max_tokens=None,
         logprobs=SCORED_LOGPROBS if is_scored else rivals if logprobs else None,
+        detokenize=not is_scored,  # vLLM would fail on the figures among the logprobs.
         output_kind=RequestOutputKind.FINAL_ONLY,
         **sampling_fields(PLAN, None, scoring=Scoring(is_scored)),
     )

@@ -27,6 +27,8 @@ class Forecast(pydantic.BaseModel):
 
 FORECAST = openai.pydantic_function_tool(Forecast)
 A_FEW_WORDS = {"min_tokens": 5, "max_tokens": 5, "temperature": 0}
+# Left to choose, a model this small may make its call again.
+IN_WORDS = A_FEW_WORDS | {"tool_choice": "none"}
 
 
 @pytest.fixture
@@ -44,10 +46,11 @@ def test_models(client):
 
 
 def test_chat_parse_with_several_choices(client):
-    answer = client.chat.completions.parse(model=MODEL, messages=ASK, response_format=Forecast, n=3)
+    request = {"model": MODEL, "messages": ASK, "extra_body": {"add_descriptions": False}}
+    answer = client.chat.completions.parse(**request, response_format=Forecast, n=3)
     assert [choice.index for choice in answer.choices] == [0, 1, 2]
     assert all(isinstance(choice.message.parsed, Forecast) for choice in answer.choices)
-    plain = client.chat.completions.create(model=MODEL, messages=ASK, max_completion_tokens=2)
+    plain = client.chat.completions.create(**request, max_completion_tokens=2)
     assert answer.usage.prompt_tokens == plain.usage.prompt_tokens
     assert (plain.choices[0].finish_reason, plain.usage.completion_tokens) == ("length", 2)
 
@@ -89,7 +92,7 @@ def test_chat_tool_loop(client):
         assert isinstance(call.function.parsed_arguments, Forecast)
         messages.append(answer.choices[0].message)
         messages.append({"role": "tool", "tool_call_id": call.id, "content": "Sunny"})
-    last = client.chat.completions.create(**request, messages=messages, extra_body=A_FEW_WORDS)
+    last = client.chat.completions.create(**request, messages=messages, extra_body=IN_WORDS)
     assert last.choices[0].message.content
 
 
@@ -161,7 +164,7 @@ def test_responses_tool_loop(client):
         (call,) = answer.output
         assert isinstance(call.parsed_arguments, Forecast)
         items += [call, {"type": "function_call_output", "call_id": call.call_id, "output": "Sun"}]
-    assert client.responses.create(**request, input=items, extra_body=A_FEW_WORDS).output_text
+    assert client.responses.create(**request, input=items, extra_body=IN_WORDS).output_text
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -178,7 +181,7 @@ def test_responses_custom_tool_in_a_namespace(client, stream):
     assert (call.type, call.namespace, call.name) == ("custom_tool_call", "math", "sum")
     assert re.fullmatch(grammar["definition"], call.input)
     result = {"type": "custom_tool_call_output", "call_id": call.call_id, "output": "9"}
-    request |= {"stream": False, "input": [*ASK, call, result], "extra_body": A_FEW_WORDS}
+    request |= {"stream": False, "input": [*ASK, call, result], "extra_body": IN_WORDS}
     assert client.responses.create(**request).output_text
 
 

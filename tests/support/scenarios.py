@@ -76,7 +76,6 @@ SCENARIOS = {
     "max_tokens": [ticket(max_tokens=limit) for limit in (1, 2, 3, 9, 12)],
     "context limit": [ticket(padded(free)) for free in (1, 3, 10)],
     "logprobs": [ticket(logprobs=2), person(logprobs=1), ticket()],
-    "confidence": [person(confidence=True), ticket(confidence=True), ticket(logprobs=1)],
     "chunked prefill": [ticket(LONG_PROMPT, temperature=1, seed=4), ticket(LONG_PROMPT)],
     "prefix cache": [ticket(padded(CONTEXT - BLOCK + 2))] * 2,
     # Each answer crosses the end of the first block, after jumps and drafts. See FOLLOWED_UP.
@@ -85,10 +84,12 @@ SCENARIOS = {
         ticket(" b" * 94 + TICKET_PROMPT),
     ],
     # Each option is drafted, so some that hold are on forks, before and after a block's end.
+    # Which ones depends on what the drafter has learned from the scenarios above.
     "forks": [
         (" a" * gap + chat("Which days are free? Monday is not."), {"guided_json": FLAGS, **more})
         for gap, more in ((0, {}), (102, {"temperature": 2, "seed": 6}), (108, {"logprobs": 1}))
     ],
+    "confidence": [person(confidence=True), ticket(confidence=True), ticket(logprobs=1)],
     "neighbours": [
         person(),
         (chat("Say 'red green blue' four times."), {"max_tokens": 20}),
