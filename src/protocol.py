@@ -82,6 +82,11 @@ class Scoring(NamedTuple):
     # The client gets logprobs, so each forced token has to be sampled too.
     needs_every_token: bool = False
 
+    @property
+    def is_only_scored(self) -> bool:
+        """Whether its logprobs serve confidence and nothing else."""
+        return self.is_scored and not self.needs_every_token
+
 
 @dataclass(frozen=True)
 class DecodingSettings:

@@ -72,16 +72,15 @@ class Description:
 def _innermost(value: SchemaSummary) -> SchemaSummary:
     """For a list, or a list of lists, its items."""
     for _ in range(MAX_DEPTH):
-        if not _is_list(value):
+        if not any(map(_is_list, value.of_kind("array"))):
             break
         value = value.item(0)
     return value
 
 
-def _is_list(value: SchemaSummary) -> bool:
-    return any(
-        branch.all("items") and not branch.leading_items for branch in value.of_kind("array")
-    )
+def _is_list(array: Branch) -> bool:
+    """Whether one schema holds for all of its items."""
+    return bool(array.all("items")) and not array.leading_items
 
 
 def _identity(value: SchemaSummary) -> set[int]:
@@ -115,7 +114,7 @@ def _names(branch: Branch, depth: int) -> Iterator[str]:
         return
     for kind in sorted(branch.kinds - ({"integer"} if "number" in branch.kinds else set())):
         name = kind
-        if kind == "array" and branch.all("items") and not branch.leading_items and depth < 2:
+        if kind == "array" and _is_list(branch) and depth < 2:
             name = (
                 f"list of {_type_of(SchemaSummary(branch.references, branch.item(0)), depth + 1)}"
             )

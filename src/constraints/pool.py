@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar, cast
 
@@ -103,22 +104,13 @@ class WorkerPool:
             overflow_wait=OVERFLOW_SECONDS,
             starved_below=1,
         )
-        # Killing a check throws away a finished answer. So a check outranks slow compiles, and
-        # waits out a busy machine. The worker's own limit on CPU time still holds.
-        self.checks = Lane(
-            "check the answer",
-            niceness=1,
-            wait=60,
-            overflow_wait=60,
-            starved_below=worker.CPU_SECONDS,
+        # Killing a check or a cut throws away a finished answer. So each outranks slow compiles,
+        # and waits out a busy machine. The worker's own limit on CPU time still holds.
+        patient_lane = partial(
+            Lane, niceness=1, wait=60, overflow_wait=60, starved_below=worker.CPU_SECONDS
         )
-        self.cuts = Lane(
-            "close the answer",
-            niceness=1,
-            wait=60,
-            overflow_wait=60,
-            starved_below=worker.CPU_SECONDS,
-        )
+        self.checks = patient_lane("check the answer")
+        self.cuts = patient_lane("close the answer")
         self._parent = parent or Parent()
         self._parent.set_up(*self._setup)
 

@@ -79,7 +79,7 @@ class Answer:
             self.edits, delta.finish_reason = output.edits, "length"
         self.tokens += tokens[: delta.num_tokens]
         self._text_length += min(delta.num_tokens, len(text_tokens))
-        if "confidence" in self._job.request.outputs:
+        if self._job.request.wants_confidence:
             self.positions += output.logprobs[: delta.num_tokens]
         if delta.finish_reason == "stop" and self._calls and self._calls.called:
             delta.finish_reason = "tool_calls"

@@ -59,9 +59,7 @@ class Budget:
                     self._track.read(self._tokens)
                     if self._cuts:
                         output = output._replace(cached_tokens=0)
-                    if cut := await self._cut_after(output):
-                        break
-                    if output.finish_reason:
+                    if (cut := await self._cut_after(output)) or output.finish_reason:
                         break
                     yield self._release(await self._settled(), output)
             if cut:

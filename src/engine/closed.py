@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from triton_stencil.engine.outputs import Edit
-from triton_stencil.engine.values import Value
-from triton_stencil.matching.spelling.lexer import NUMBER_BYTES
+from triton_stencil.engine.values import Value, continues_word
 from triton_stencil.matching.vocabulary import Vocabulary
 from triton_stencil.matching.walker import shared_length
 
@@ -47,7 +46,7 @@ def _ended_anyway(begun: list[Value], ours: bytes, models: bytes) -> list[Value]
     """Those open values that the model had gone on to end just as we did. They come outer first."""
     ended, open_values = [], list(begun)
     if open_values and open_values[-1].kind == "word":
-        if not models or models[0] in NUMBER_BYTES or models[:1].isalpha():
+        if not models or continues_word(models):
             return []
         ended.append(open_values.pop())
     if open_values and open_values[-1].kind == "string" and not models.startswith(b'"'):

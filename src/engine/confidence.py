@@ -14,8 +14,7 @@ from triton_stencil.constraints.grammar.summary import SchemaSummary, kind_of
 from triton_stencil.engine.job import Job
 from triton_stencil.engine.options import Fork, Options, OptionTally
 from triton_stencil.engine.scores import Score
-from triton_stencil.engine.values import Path, Value
-from triton_stencil.matching.spelling.lexer import NUMBER_BYTES
+from triton_stencil.engine.values import Path, Value, continues_word
 from triton_stencil.matching.vocabulary import Vocabulary
 from triton_stencil.request.size import run_by_size
 from triton_stencil.request.spellings import ConstraintSpec
@@ -83,7 +82,7 @@ class Confidence:
             if at == value.first:
                 return text.lstrip()
             if value.kind == "word":
-                return text if text[0] in NUMBER_BYTES or text[:1].isalpha() else b""
+                return text if continues_word(text) else b""
             return found[0] if (found := _UP_TO_QUOTE.match(text)) else text
 
         own, others = own_part(texts[self._tokens[at]]), self._scores[at].probabilities

@@ -108,10 +108,7 @@ class Engine:
             if request.embedding:
                 meter(0, await self._embed(llm, request, request.embedding, adapter))
                 return
-            if (
-                "confidence" in request.outputs
-                and Feature.CONFIDENCE not in self.supervisor.features
-            ):
+            if request.wants_confidence and Feature.CONFIDENCE not in self.supervisor.features:
                 raise InvalidRequest("return_confidence: is off on this server; its log says why")
             jobs = self._job_maker()
             job = await jobs.make(llm, request, adapter)

@@ -115,7 +115,7 @@ class Generation:
                 if delta.finish_reason and not output.finish_reason:  # We found a stop string.
                     break
         await answer.check(unsent, self.jobs.plans)
-        if answer.edits or "confidence" in job.request.outputs:
+        if answer.edits or job.request.wants_confidence:
             await self._describe(answer, unsent)
         return unsent
 
@@ -126,7 +126,7 @@ class Generation:
         if answer.edits:
             find = partial(closed_places, values, answer.edits, tokens, vocabulary)
             last.closed = json.dumps(await run_by_size(tokens, find))
-        if "confidence" in job.request.outputs:
+        if job.request.wants_confidence:
             scores = await run_by_size(
                 tokens, lambda: list(map(Score.of, tokens, answer.positions))
             )

@@ -11,6 +11,7 @@ from triton_stencil.engine.report import PromptReport
 from triton_stencil.matching.parsers import NewTranscript
 from triton_stencil.matching.plan import Plan
 from triton_stencil.matching.thinking import Thinking
+from triton_stencil.protocol import Scoring
 from triton_stencil.request.generation import GenerationRequest
 from triton_stencil.request.sampling import PromptFields, SamplingFields
 
@@ -49,6 +50,10 @@ class Job:
     token_limit: int = 0
     # None unless `on_limit` is "close" and there is a constraint.
     closing: Closing | None = None
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(self.request.wants_confidence, self.request.needs_every_logprob)
 
     @property
     def limits_thoughts(self) -> bool:

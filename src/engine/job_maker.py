@@ -63,7 +63,7 @@ class JobMaker:
         spec = spec and _fitted(spec, request, spaced and not call_plan)
         if spec and call_plan is None:
             plan = await self.plans.plan(spec)
-        if "confidence" in request.outputs:
+        if request.wants_confidence:
             limits.check_confidence(llm, sampling, is_enforced=plan is not None)
         respells = await self.plans.transcripts(plan) if plan and not request.shows_tokens else None
         bad_words = await self._bad_words(sampling.bad_words)

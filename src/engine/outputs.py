@@ -102,9 +102,7 @@ async def generate(
 
 def _keeps_score(job: Job, retraction: Retraction) -> bool:
     """A token that only meant to end a number shows how much the model wanted more digits."""
-    request = job.request
-    is_scored = "confidence" in request.outputs and not request.needs_every_logprob
-    return is_scored and not retraction.taken_back
+    return job.scoring.is_only_scored and not retraction.taken_back
 
 
 async def from_engine(

@@ -6,7 +6,7 @@ from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from triton_stencil import compat
 from triton_stencil.engine.job import Job
-from triton_stencil.protocol import FIGURES, SCORED_LOGPROBS, Retraction, Scoring
+from triton_stencil.protocol import FIGURES, SCORED_LOGPROBS, Retraction
 from triton_stencil.structured import sampling_fields
 
 # A greedy retry would repeat the answer that just failed.
@@ -32,8 +32,7 @@ def sampling_params(
     if job.reads_tokens:
         fields |= {"detokenize": False, "stop": None}
     if job.plan:
-        scoring = Scoring("confidence" in request.outputs, request.needs_every_logprob)
-        fields |= sampling_fields(job.plan, job.thinking, retraction, scoring)
+        fields |= sampling_fields(job.plan, job.thinking, retraction, job.scoring)
     if request.sampling.detects_loops and (detection := request.sampling.repetition_detection):
         fields["repetition_detection"] = compat.frontend.repetition_params(detection.model_dump())
     for name in ("min_tokens", "max_tokens"):
@@ -41,7 +40,7 @@ def sampling_params(
             fields[name] = max(0, fields[name] - len(retraction.kept))
     if "cumulative_logprob" in request.outputs and fields.get("logprobs") is None:
         fields["logprobs"] = 0
-    if "confidence" in request.outputs:
+    if request.wants_confidence:
         fields["logprobs"] = max(SCORED_LOGPROBS, (fields.get("logprobs") or 0) + FIGURES)
     if job.scores_prompt:
         fields["prompt_logprobs"] = request.sampling.prompt_logprobs

@@ -13,9 +13,11 @@ from typing import Any, Literal
 from triton_stencil.chat.calls import text_of
 from triton_stencil.chat.family import Family
 from triton_stencil.constraints.schema.notations import spellings
+from triton_stencil.constraints.schema.shapes import json_pointer
 from triton_stencil.engine.job import Job
 from triton_stencil.engine.reader import TokenReader
 from triton_stencil.engine.thought_track import ThoughtTrack
+from triton_stencil.matching.spelling.lexer import NUMBER_BYTES
 from triton_stencil.matching.vocabulary import Vocabulary
 from triton_stencil.request.spellings import ConstraintSpec
 from triton_stencil.request.tools import flat_name
@@ -45,8 +47,12 @@ class Value:
 
     @property
     def pointer(self) -> str:
-        steps = (str(step).replace("~", "~0").replace("/", "~1") for step in self.root + self.path)
-        return "".join(f"/{step}" for step in steps)
+        return json_pointer(self.root + self.path)
+
+
+def continues_word(text: bytes) -> bool:
+    """Whether the text could be more of a number, true, false or null. It must not be empty."""
+    return text[0] in NUMBER_BYTES or text[:1].isalpha()
 
 
 @dataclass

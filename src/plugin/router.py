@@ -52,8 +52,7 @@ class GrammarRouter:
         params = request.sampling_params
         plan, thinking, retraction, scoring = take_plan(params)
         rules = _take_rules(params, len(retraction.kept) if retraction else 0)
-        may_jump = scoring.is_scored and not scoring.needs_every_token
-        canonical = self._jumps and (params.logprobs is None or may_jump)
+        canonical = self._jumps and (params.logprobs is None or scoring.is_only_scored)
         grammar: Future[RequestGrammar] = Future()
 
         def start(compiled: Future[Callable[[], Parser]]) -> None:
@@ -61,7 +60,8 @@ class GrammarRouter:
                 parts = (compiled.result()(), self._vocabulary, rules)
                 matcher = ThinkingMatcher(thinking, *parts) if thinking else Matcher(*parts)
                 ready = RequestGrammar(matcher, plan, canonical, self._width)
-                ready.is_scored, ready.jumps_while_scored = scoring.is_scored, may_jump
+                ready.is_scored = scoring.is_scored
+                ready.jumps_while_scored = scoring.is_only_scored
                 ready.on_failure = lambda: self._forget(plan)
                 if retraction:
                     ready.resume(retraction)

@@ -78,6 +78,10 @@ class GenerationRequest:
         return self.sampling.logprobs is not None or "token_ids" in self.outputs
 
     @property
+    def wants_confidence(self) -> bool:
+        return "confidence" in self.outputs
+
+    @property
     def needs_every_logprob(self) -> bool:
         return self.sampling.logprobs is not None or "cumulative_logprob" in self.outputs
 
@@ -166,7 +170,7 @@ def _conflict(request: GenerationRequest, constrained: bool) -> str | None:
             constrained and sampling.ignore_eos
         ),
         "return_confidence: needs a constraint or tools; for free text, ask for logprobs": (
-            "confidence" in request.outputs and not constrained
+            request.wants_confidence and not constrained
         ),
         "exclude_input_in_output: cannot be false when streaming; leave it out": (
             request.stream and request.echo

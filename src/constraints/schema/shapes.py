@@ -4,7 +4,7 @@ A shape is one JSON type with its own constraints. `allOf`, `anyOf`, `oneOf`, `n
 intersections, unions and differences of shapes.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from itertools import count
 from typing import NamedTuple
@@ -19,12 +19,16 @@ Unchecked = tuple[str, ...]
 Clauses = frozenset[frozenset[tuple[str, bool]]]
 
 
+def json_pointer(steps: Iterable[str | int]) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
+
+
 def pointer(place: SchemaPath) -> str:
     steps = []
     while place:
         place, step = place
-        steps.append("/" + str(step).replace("~", "~0").replace("/", "~1"))
-    return "#" + "".join(reversed(steps))
+        steps.append(step)
+    return "#" + json_pointer(reversed(steps))
 
 
 class Circular(Exception):
